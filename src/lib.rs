@@ -1,0 +1,16 @@
+//! Luciola is a metrics database for GPU training fleets.
+//!
+//! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
+//! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
+//! calls only those after it in this order: `cli`, `api`, `promql` and `ingest`, `storage`, `model`.
+//!
+//! The product is the `luciola` binary: this library offers nothing but its entry point.
+
+mod api;
+mod cli;
+mod ingest;
+mod model;
+mod promql;
+mod storage;
+
+pub use cli::run;

@@ -1,0 +1,86 @@
+//! The one shape that every wire format is decoded into.
+
+use super::labels::LabelsList;
+use super::{Exemplar, Fingerprint, Histogram, LabelsRef, Metadata, Timestamp};
+
+/// Checked samples on their way to the store. A series may appear several times, and its samples
+/// in any order.
+#[derive(Default)]
+pub struct WriteBatch {
+    labels: LabelsList,
+    series: Vec<SeriesStart>,
+    floats: Vec<(Timestamp, f64)>,
+    extras: Vec<Extra>,
+    pub metadata: Vec<Metadata>,
+}
+
+struct SeriesStart {
+    fingerprint: Fingerprint,
+    floats: usize,
+    extras: usize,
+}
+
+/// Whatever a series carries that is not a float sample.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Extra {
+    /// Never stale: a stale histogram is written as the float `STALE`.
+    Histogram(Timestamp, Box<Histogram>),
+    /// Since when the sample at `time` has been counting.
+    Start {
+        time: Timestamp,
+        start: Timestamp,
+    },
+    Exemplar(Exemplar),
+}
+
+pub struct BatchSeries<'a> {
+    pub labels: LabelsRef<'a>,
+    pub fingerprint: Fingerprint,
+    pub floats: &'a [(Timestamp, f64)],
+    pub extras: &'a [Extra],
+}
+
+impl WriteBatch {
+    /// Opens the series that the next samples belong to.
+    pub fn begin_series(&mut self, labels: LabelsRef) {
+        self.labels.push(labels);
+        let (floats, extras) = (self.floats.len(), self.extras.len());
+        self.series.push(SeriesStart { fingerprint: labels.fingerprint(), floats, extras });
+    }
+
+    #[inline]
+    pub fn push_float(&mut self, time: Timestamp, value: f64) {
+        self.floats.push((time, value));
+    }
+
+    pub fn push_extra(&mut self, extra: Extra) {
+        self.extras.push(extra);
+    }
+
+    /// The series that hold anything.
+    pub fn series(&self) -> impl Iterator<Item = BatchSeries<'_>> {
+        let all = self.series.iter().enumerate().map(|(i, start)| {
+            let next = self.series.get(i + 1);
+            BatchSeries {
+                labels: self.labels.get(i),
+                fingerprint: start.fingerprint,
+                floats: &self.floats[start.floats..next.map_or(self.floats.len(), |next| next.floats)],
+                extras: &self.extras[start.extras..next.map_or(self.extras.len(), |next| next.extras)],
+            }
+        });
+        all.filter(|series| !series.floats.is_empty() || !series.extras.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.floats.is_empty() && self.extras.is_empty() && self.metadata.is_empty()
+    }
+
+    /// Roughly the bytes held, for admission.
+    pub fn memory(&self) -> usize {
+        const BYTES_PER_EXTRA: usize = 256;
+        self.labels.memory()
+            + size_of_val(self.series.as_slice())
+            + size_of_val(self.floats.as_slice())
+            + self.extras.len() * BYTES_PER_EXTRA
+    }
+}

@@ -1,0 +1,257 @@
+//! Label sets: sorted by name, with no repeated name and no empty value.
+//!
+//! They are held in remote write 1.0's own encoding, so that a request's bytes find their series
+//! without being taken apart.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+use super::varint;
+
+pub const METRIC_NAME: &str = "__name__";
+
+const LABEL_TAG: u8 = 0x0a;
+const NAME_TAG: u8 = 0x0a;
+const VALUE_TAG: u8 = 0x12;
+
+/// An owned label set, cheap to clone. It orders as Prometheus orders series.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Arc<[u8]>);
+
+/// A borrowed label set.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LabelsRef<'a>(&'a [u8]);
+
+/// Assembles label sets in a buffer that it reuses.
+#[derive(Default)]
+pub struct LabelsBuilder(Vec<u8>);
+
+/// Stands for a label set inside one process: 128 bits under a random key, never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u64; 2]);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Fingerprint {
+        static KEY: LazyLock<[u8; 192]> = LazyLock::new(|| {
+            let random = std::hash::RandomState::new();
+            std::array::from_fn(|i| random.hash_one(i) as u8)
+        });
+        let hash = xxhash_rust::xxh3::xxh3_128_with_secret(bytes, &*KEY);
+        Fingerprint([hash as u64, (hash >> 64) as u64])
+    }
+
+    /// A ready-made hash for tables keyed by fingerprint.
+    pub fn short(self) -> u64 {
+        self.0[0]
+    }
+}
+
+impl<'a> LabelsRef<'a> {
+    /// Accepts the `labels` fields of a remote write 1.0 series only if they are in canonical form:
+    /// valid UTF-8, sorted, nothing empty or repeated, and the shortest encoding.
+    pub fn from_encoded(bytes: &'a [u8]) -> Option<LabelsRef<'a>> {
+        let ascii = bytes.is_ascii();
+        let (mut rest, mut previous): (_, &[u8]) = (bytes, &[]);
+        while !rest.is_empty() {
+            let mut label = take_field(&mut rest, LABEL_TAG)?;
+            let name = take_field(&mut label, NAME_TAG)?;
+            let value = take_field(&mut label, VALUE_TAG)?;
+            let text = ascii || (str::from_utf8(name).is_ok() && str::from_utf8(value).is_ok());
+            if !text || !label.is_empty() || value.is_empty() || name <= previous {
+                return None;
+            }
+            previous = name;
+        }
+        Some(LabelsRef(bytes))
+    }
+
+    pub fn encoded(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn fingerprint(self) -> Fingerprint {
+        Fingerprint::of(self.0)
+    }
+
+    pub fn to_labels(self) -> Labels {
+        Labels(self.0.into())
+    }
+
+    /// Names and values, in the order of the names.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let mut label = skip_tag_and_take(&mut rest)?;
+            let (name, value) = (skip_tag_and_take(&mut label)?, skip_tag_and_take(&mut label)?);
+            // SAFETY: the bytes come from `from_encoded`, which checks both strings, or from
+            // `LabelsBuilder::push`, which takes them as `&str`.
+            Some(unsafe { (str::from_utf8_unchecked(name), str::from_utf8_unchecked(value)) })
+        })
+    }
+
+    /// The value of `name`, or "" where there is none.
+    pub fn get(self, name: &str) -> &'a str {
+        self.iter().find(|label| label.0 == name).map_or("", |label| label.1)
+    }
+}
+
+#[inline]
+fn skip_tag_and_take<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    input.split_off_first()?;
+    varint::take_bytes(input)
+}
+
+#[inline]
+fn take_field<'a>(input: &mut &'a [u8], tag: u8) -> Option<&'a [u8]> {
+    let before = *input;
+    let field = skip_tag_and_take(input)?;
+    let shortest = 1 + varint::size(field.len() as u64) + field.len();
+    (before[0] == tag && before.len() - input.len() == shortest).then_some(field)
+}
+
+impl Labels {
+    /// From pairs in any order. Empty values are dropped, and the last of a repeated name wins.
+    pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels {
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
+        pairs.sort_by_key(|pair| pair.0);
+        let last_of_each = pairs.chunk_by(|a, b| a.0 == b.0).filter_map(|same| same.last().copied());
+        LabelsBuilder::default().build(last_of_each).to_labels()
+    }
+
+    pub fn view(&self) -> LabelsRef<'_> {
+        LabelsRef(&self.0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.view().iter()
+    }
+
+    /// The value of `name`, or "" where there is none.
+    pub fn get(&self, name: &str) -> &str {
+        self.view().get(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A copy with `name` set, or removed where `value` is empty.
+    pub fn with(&self, name: &str, value: &str) -> Labels {
+        Labels::from_pairs(self.iter().chain([(name, value)]))
+    }
+
+    /// A copy with only the labels whose name passes `keep`.
+    pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Labels {
+        let mut builder = LabelsBuilder(Vec::with_capacity(self.0.len()));
+        builder.build(self.iter().filter(|label| keep(label.0))).to_labels()
+    }
+}
+
+impl LabelsBuilder {
+    /// Encodes `pairs`, which must be sorted by name with none repeated. Empty values are dropped.
+    #[inline]
+    pub fn build<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> LabelsRef<'_> {
+        self.0.clear();
+        pairs.into_iter().filter(|pair| !pair.1.is_empty()).for_each(|(name, value)| self.push(name, value));
+        LabelsRef(&self.0)
+    }
+
+    #[inline]
+    fn push(&mut self, name: &str, value: &str) {
+        let field_size = |text: &str| 1 + varint::size(text.len() as u64) + text.len();
+        self.0.push(LABEL_TAG);
+        varint::put(&mut self.0, (field_size(name) + field_size(value)) as u64);
+        self.0.push(NAME_TAG);
+        varint::put_bytes(&mut self.0, name.as_bytes());
+        self.0.push(VALUE_TAG);
+        varint::put_bytes(&mut self.0, value.as_bytes());
+    }
+}
+
+/// Many label sets in one buffer.
+#[derive(Default)]
+pub struct LabelsList {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl LabelsList {
+    pub fn push(&mut self, labels: LabelsRef) {
+        self.bytes.extend_from_slice(labels.0);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn get(&self, index: usize) -> LabelsRef<'_> {
+        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+        LabelsRef(&self.bytes[start..self.ends[index]])
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.len() + size_of_val(self.ends.as_slice())
+    }
+}
+
+impl Ord for Labels {
+    fn cmp(&self, other: &Labels) -> Ordering {
+        self.iter().cmp(other.iter())
+    }
+}
+
+impl PartialOrd for Labels {
+    fn partial_cmp(&self, other: &Labels) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// As Prometheus prints a label set in messages: `{a="1", "b.c"="2"}`.
+impl fmt::Display for LabelsRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("{")?;
+        for (i, (name, value)) in self.iter().enumerate() {
+            f.write_str(if i == 0 { "" } else { ", " })?;
+            let plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+                && !name.starts_with(|c: char| c.is_ascii_digit());
+            if plain { write!(f, "{name}={value:?}")? } else { write!(f, "{name:?}={value:?}")? }
+        }
+        f.write_str("}")
+    }
+}
+
+impl fmt::Display for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pairs_are_sorted_and_cleaned() {
+        let labels = Labels::from_pairs([("b", "1"), ("a.x", "é"), ("c", ""), ("b", "2")]);
+        assert_eq!(labels.to_string(), r#"{"a.x"="é", b="2"}"#);
+        assert!(LabelsRef::from_encoded(labels.view().encoded()) == Some(labels.view()));
+    }
+
+    #[test]
+    fn only_the_canonical_encoding_is_accepted() {
+        let a = b"\x0a\x06\x0a\x01a\x12\x011";
+        let b = b"\x0a\x06\x0a\x01b\x12\x011";
+        assert!(LabelsRef::from_encoded(&[&a[..], b].concat()).is_some());
+        let long_length = b"\x0a\x86\x00\x0a\x01a\x12\x011".to_vec();
+        let not_text = b"\x0a\x06\x0a\x01a\x12\x01\xff".to_vec();
+        for bad in [[&b[..], a].concat(), [&a[..], a].concat(), a[..7].to_vec(), long_length, not_text] {
+            assert!(LabelsRef::from_encoded(&bad).is_none(), "{bad:?}");
+        }
+    }
+}

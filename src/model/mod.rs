@@ -1,0 +1,19 @@
+//! The vocabulary that every other module shares: labels, matchers, time, samples and the write
+//! batch. It calls no other module.
+
+mod batch;
+pub mod histogram;
+mod labels;
+mod matcher;
+mod sample;
+mod time;
+pub mod varint;
+mod workspace;
+
+pub use batch::{BatchSeries, Extra, WriteBatch};
+pub use histogram::Histogram;
+pub use labels::{Fingerprint, Labels, LabelsBuilder, LabelsRef, METRIC_NAME};
+pub use matcher::{MatchOp, Matcher, MatcherError};
+pub use sample::{Exemplar, Metadata, STALE, Value, is_stale};
+pub use time::{Day, Interval, TimeRange, Timestamp};
+pub use workspace::WorkspaceId;
