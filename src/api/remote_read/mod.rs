@@ -1,0 +1,37 @@
+//! Prometheus' remote read, in both forms. It knows nothing of HTTP, and may call `storage`,
+//! `ingest` and `model`.
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+use crate::storage::{Snapshot, StorageError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// A body that cannot be read, or an unstreamed answer past the sample limit: 400.
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+pub struct ReadRequest;
+
+pub struct ReadReply {
+    pub content_type: &'static str,
+    pub content_encoding: Option<&'static str>,
+    /// An error must break the connection, so that no client takes a partial answer for whole.
+    pub body: BoxStream<'static, Result<Bytes, ReadError>>,
+}
+
+impl ReadRequest {
+    /// From a snappy-packed `ReadRequest` message.
+    pub fn decode(body: &[u8]) -> Result<ReadRequest, ReadError> {
+        todo!()
+    }
+
+    /// `max_samples` bounds the unstreamed form, which is held in memory whole.
+    pub async fn answer(self, snapshot: Snapshot, max_samples: usize) -> Result<ReadReply, ReadError> {
+        todo!()
+    }
+}
