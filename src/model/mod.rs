@@ -6,6 +6,7 @@ pub mod histogram;
 mod labels;
 mod matcher;
 mod sample;
+pub mod text;
 mod time;
 pub mod varint;
 mod workspace;
