@@ -2,6 +2,7 @@
 //! batch. It calls no other module.
 
 mod batch;
+pub mod float;
 pub mod histogram;
 mod labels;
 mod matcher;

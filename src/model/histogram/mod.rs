@@ -1,4 +1,25 @@
-//! Native histograms, with exponential or custom buckets.
+//! Native histograms, with exponential or custom buckets: their stored form, their buckets and
+//! their arithmetic. It calls only the rest of `model`.
+
+mod arithmetic;
+mod buckets;
+mod codec;
+mod resets;
+mod sum;
+#[cfg(test)]
+pub mod testing;
+mod trim;
+mod validate;
+
+use std::ops::RangeInclusive;
+
+pub use buckets::Bucket;
+pub use resets::{derive_hints, keep_totals_only};
+pub use sum::{HistogramSum, IncompatibleSchemas, Reconciled};
+pub use trim::Keep;
+
+/// At schema `n`, each power of two is split into 2^n buckets.
+pub const EXPONENTIAL_SCHEMAS: RangeInclusive<i32> = -4..=8;
 
 /// The schema of histograms whose bucket bounds are given in `custom_values`.
 pub const CUSTOM_BUCKETS_SCHEMA: i32 = -53;
@@ -36,17 +57,18 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// Appends the stored form, which keeps every field bit for bit.
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        todo!()
+    pub fn has_custom_buckets(&self) -> bool {
+        self.schema == CUSTOM_BUCKETS_SCHEMA
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Histogram> {
-        todo!()
+    pub fn is_gauge(&self) -> bool {
+        self.hint == ResetHint::Gauge
     }
 
-    /// Says what is inconsistent, if anything.
-    pub fn validate(&self) -> Result<(), String> {
-        todo!()
+    /// The bytes that it occupies, its vectors included.
+    pub fn memory(&self) -> usize {
+        let spans = self.positive_spans.len() + self.negative_spans.len();
+        let floats = self.positive_buckets.len() + self.negative_buckets.len() + self.custom_values.len();
+        size_of::<Histogram>() + spans * size_of::<Span>() + floats * size_of::<f64>()
     }
 }
