@@ -1,6 +1,6 @@
 //! Float arithmetic that rounds as Prometheus' does.
 
-use std::f64::consts::{LOG2_E, LOG10_E};
+use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
 /// A Kahan-Neumaier sum. `sum` alone is what plain addition would have given.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,9 +67,45 @@ pub fn log2(x: f64) -> f64 {
     }
 }
 
-/// See `log2`: `floor(log10(1000))` is 2 in Prometheus.
+/// See `log2`: `floor(log10(1e15))` is 14 in Prometheus.
 pub fn log10(x: f64) -> f64 {
     libm::log(x) * LOG10_E
+}
+
+/// Go derives this from the natural exponential.
+pub fn exp2(x: f64) -> f64 {
+    if !x.is_finite() {
+        return x.exp2();
+    }
+    libm::ldexp(libm::exp((x - x.round()) * LN_2), x.round() as i32)
+}
+
+/// PromQL's `^`. Go takes the whole part of the exponent by squaring and the rest through the
+/// logarithm, so that `8 ^ (1/3)` is just under 2.
+pub fn pow(base: f64, exponent: f64) -> f64 {
+    let size = exponent.abs();
+    if !(base.is_normal() && size < f64::from(u32::MAX)) || (base < 0.0 && size.fract() != 0.0) {
+        return base.powf(exponent);
+    }
+    let whole = if size.fract() > 0.5 { size.ceil() } else { size.floor() };
+    // Powers of two are carried apart, so that nothing overflows on the way.
+    let (mut product, mut twos) = (1.0, 0i64);
+    if size == 0.5 {
+        product = base.sqrt();
+    } else if size != whole {
+        product = libm::exp((size - whole) * libm::log(base));
+    }
+    let (mut square, mut square_twos, mut bits) = (base, 0, whole as u64);
+    while bits != 0 {
+        let (fraction, shift) = libm::frexp(square);
+        square_twos += i64::from(shift);
+        if bits & 1 == 1 {
+            (product, twos) = (product * fraction, twos + square_twos);
+        }
+        (square, square_twos, bits) = (fraction * fraction, square_twos * 2, bits >> 1);
+    }
+    let twos = twos.clamp(-4000, 4000) as i32;
+    if exponent < 0.0 { libm::ldexp(1.0 / product, -twos) } else { libm::ldexp(product, twos) }
 }
 
 #[cfg(test)]
@@ -95,8 +131,26 @@ mod tests {
 
     #[test]
     fn logarithms_round_as_in_go() {
-        assert_eq!(log10(1000.0), 2.9999999999999996);
+        assert_eq!([log10(1000.0), log10(1e15)], [3.0, 14.999999999999998]);
         assert_eq!([log2(1024.0), log2(0.125), log2(0.0)], [10.0, -3.0, f64::NEG_INFINITY]);
         assert!(log2(-1.0).is_nan());
+    }
+
+    #[test]
+    fn powers_round_as_in_go() {
+        assert_eq!([pow(8.0, 1.0 / 3.0), pow(10.0, 23.0), pow(10.0, -5.0)], [1.9999999999999998, 1e23, 1e-5]);
+        assert_eq!([exp2(0.5), exp2(-3.0), exp2(f64::NEG_INFINITY)], [1.414213562373095, 0.125, 0.0]);
+    }
+
+    #[test]
+    fn powers_stay_near_the_exact_ones() {
+        let odd =
+            [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, -2.0, 3.0, 2.7, 1e-320, 1e9, 1e300, f64::INFINITY, f64::NAN];
+        for (base, exponent) in odd.into_iter().flat_map(|base| odd.map(|exponent| (base, exponent))) {
+            let (ours, exact) = (pow(base, exponent), base.powf(exponent));
+            let same =
+                ours == exact || (ours.is_nan() && exact.is_nan()) || (ours / exact - 1.0).abs() < 1e-12;
+            assert!(same, "{base} ^ {exponent} = {ours}");
+        }
     }
 }
