@@ -1,4 +1,5 @@
 //! Interface sketch.
+mod annotations;
 mod features;
 mod functions;
 pub mod syntax;

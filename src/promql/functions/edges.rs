@@ -1,0 +1,221 @@
+//! The `anchored` and `smoothed` modifiers, which give a series a value exactly at a range's edges.
+
+use std::ops::Range;
+
+use super::Window;
+use super::difference::{Kind, add, into_gauge, subtract, warn_of_gauges, warn_unless_gauges};
+use super::window::boxed;
+use crate::model::histogram::ResetHint;
+use crate::model::{Histogram, Timestamp, Value};
+use crate::promql::annotations::{Annotation, Annotations, Site};
+use crate::promql::syntax::Edges;
+
+/// The value of a smoothed instant selector at `window.end`. The samples cover the look-back on both
+/// sides of it.
+pub fn smoothed_value(window: &Window, annotations: &Annotations) -> Option<Value> {
+    let time = window.end;
+    if window.warn_if_mixed(annotations) {
+        return None;
+    }
+    if window.histograms.is_empty() {
+        let at = window.times.partition_point(|&sample| sample <= time).checked_sub(1)?;
+        let between = window.times[at] < time && at + 1 < window.times.len();
+        let value = if between { float_between(window, at, time, Kind::Gauge) } else { window.values[at] };
+        return Some(Value::Float(value));
+    }
+    let at = window.histograms.partition_point(|sample| sample.0 <= time).checked_sub(1)?;
+    let (earlier, before) = &window.histograms[at];
+    let value = match window.histograms.get(at + 1) {
+        _ if *earlier == time => before.clone(),
+        None => Histogram { hint: ResetHint::Unknown, ..before.clone() },
+        Some((_, after)) => {
+            let site = &window.site(annotations);
+            check_schemas(&window.histograms[at..=at + 1], site)?;
+            let kind = if before.is_gauge() && after.is_gauge() { Kind::Gauge } else { Kind::Counter };
+            histogram_between(window, at, time, kind, site)?
+        }
+    };
+    Some(boxed(value))
+}
+
+/// The samples of an anchored or smoothed range selector that is itself the query's result.
+pub fn extend_to_edges(window: &Window) -> Result<Vec<(Timestamp, f64)>, String> {
+    if !window.histograms.is_empty() {
+        let modifier = if window.edges == Edges::Smoothed { "smoothed" } else { "anchored" };
+        return Err(format!("{modifier} modifier is not supported with histograms"));
+    }
+    let Some(frame) = Frame::new(window, window.times, |&time| time) else { return Ok(Vec::new()) };
+    let [left, right] = frame.floats(window, Kind::Gauge);
+    let inner = frame.inner.map(|at| (window.times[at], window.values[at]));
+    Ok([(window.start, left)].into_iter().chain(inner).chain([(window.end, right)]).collect())
+}
+
+/// Where the edges of a range fall among the samples, by index.
+struct Frame {
+    /// The last sample up to the start, or else the first of all.
+    first: usize,
+    /// The first sample from the end on, or else the last of all.
+    last: usize,
+    /// Those strictly between the edges.
+    inner: Range<usize>,
+    /// Whether the edge lies between that sample and its inward neighbour.
+    interpolates_left: bool,
+    interpolates_right: bool,
+}
+
+impl Frame {
+    /// `None` if no sample lies after the start.
+    fn new<T>(window: &Window, samples: &[T], time: impl Fn(&T) -> Timestamp) -> Option<Frame> {
+        let inner = samples.partition_point(|sample| time(sample) <= window.start)
+            ..samples.partition_point(|sample| time(sample) < window.end);
+        samples.get(inner.start)?;
+        let (first, last) = (inner.start.saturating_sub(1), inner.end.min(samples.len() - 1));
+        let smoothed = window.edges == Edges::Smoothed && first < last;
+        let interpolates_left = smoothed && time(&samples[first]) < window.start;
+        let interpolates_right = smoothed && time(&samples[last]) > window.end;
+        Some(Frame { first, last, inner, interpolates_left, interpolates_right })
+    }
+
+    fn floats(&self, window: &Window, kind: Kind) -> [f64; 2] {
+        let left = self.interpolates_left.then(|| float_between(window, self.first, window.start, kind));
+        let right = self.interpolates_right.then(|| float_between(window, self.last - 1, window.end, kind));
+        [left.unwrap_or(window.values[self.first]), right.unwrap_or(window.values[self.last])]
+    }
+}
+
+/// From edge to edge.
+pub(super) fn float_change(window: &Window, kind: Kind) -> Option<f64> {
+    let frame = Frame::new(window, window.times, |&time| time)?;
+    if window.times[frame.first] > window.end {
+        return None;
+    }
+    let [left, right] = frame.floats(window, kind);
+    let (mut lost, mut previous) = (0.0, left);
+    if kind == Kind::Counter {
+        for value in frame.inner.map(|at| window.values[at]).chain([right]) {
+            lost += if value < previous { previous } else { 0.0 };
+            previous = value;
+        }
+    }
+    Some(right - left + lost)
+}
+
+/// From edge to edge, divided by `per`.
+pub(super) fn histogram_change(window: &Window, site: &Site, kind: Kind, per: f64) -> Option<Histogram> {
+    let frame = Frame::new(window, window.histograms, |sample| sample.0)?;
+    let samples = window.histograms.get(frame.first..=frame.last).filter(|samples| !samples.is_empty())?;
+    if samples[0].0 > window.end {
+        return None;
+    }
+    if kind == Kind::Counter {
+        warn_of_gauges(samples.iter().map(|sample| &sample.1), site);
+    }
+    check_schemas(samples, site)?;
+    let left = match frame.interpolates_left {
+        true => &histogram_between(window, frame.first, window.start, kind, site)?,
+        false => &window.histograms[frame.first].1,
+    };
+    let right = match frame.interpolates_right {
+        true => &histogram_between(window, frame.last - 1, window.end, kind, site)?,
+        false => &window.histograms[frame.last].1,
+    };
+    let mut change = right.clone();
+    subtract(&mut change, left, site)?;
+    if kind == Kind::Gauge {
+        warn_unless_gauges([left, right], site);
+    } else if let [(_, first), inner @ .., _] = samples {
+        let mut path = [left].into_iter().chain(inner.iter().map(|sample| &sample.1)).chain([right]);
+        // A left edge interpolated across a reset already lies after it.
+        if frame.interpolates_left && samples[1].1.follows_reset(first) {
+            path.next();
+        }
+        let pairs = path.clone().zip(path.skip(1));
+        let mut lost = pairs.filter(|(before, after)| after.follows_reset(before)).map(|pair| pair.0);
+        if let Some(mut total) = lost.next().cloned() {
+            lost.try_for_each(|before| add(&mut total, before, site))?;
+            add(&mut change, &total, site)?;
+        }
+    }
+    change.divide(per);
+    Some(into_gauge(change))
+}
+
+fn check_schemas(samples: &[(Timestamp, Histogram)], site: &Site) -> Option<()> {
+    let mixed =
+        samples.windows(2).any(|pair| pair[0].1.has_custom_buckets() != pair[1].1.has_custom_buckets());
+    if mixed {
+        site.raise(Annotation::MixedExponentialAndCustom { metric: site.metric });
+    }
+    (!mixed).then_some(())
+}
+
+/// On the line from sample `at` to the next. Across a counter's reset, the line starts at zero.
+fn float_between(window: &Window, at: usize, time: Timestamp, kind: Kind) -> f64 {
+    let (earlier, later, after) = (window.times[at], window.times[at + 1], window.values[at + 1]);
+    let before = if kind == Kind::Counter && after < window.values[at] { 0.0 } else { window.values[at] };
+    before + (after - before) * (time - earlier).0 as f64 / (later - earlier).0 as f64
+}
+
+/// As `float_between`.
+fn histogram_between(
+    window: &Window,
+    at: usize,
+    time: Timestamp,
+    kind: Kind,
+    site: &Site,
+) -> Option<Histogram> {
+    let ((earlier, before), (later, after)) = (&window.histograms[at], &window.histograms[at + 1]);
+    let share = (time - *earlier).0 as f64 / (*later - *earlier).0 as f64;
+    let mut value = after.clone();
+    if kind == Kind::Counter && after.follows_reset(before) {
+        value.multiply(share);
+    } else {
+        subtract(&mut value, before, site)?;
+        value.multiply(share);
+        add(&mut value, before, site)?;
+    }
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::Series;
+    use super::*;
+    use crate::model::histogram::testing::exponential;
+
+    const SAMPLES: [(i64, f64); 4] = [(10, 10.0), (20, 30.0), (30, 8.0), (40, 12.0)];
+
+    #[test]
+    fn an_anchored_range_starts_at_the_sample_before_it() {
+        let series = Series::floats(&SAMPLES).with_edges(Edges::Anchored);
+        assert_eq!(series.float("increase", 15..35), Some(28.0));
+        assert_eq!(series.float("delta", 15..35), Some(-2.0));
+        assert_eq!(series.float("increase", 40..50), None);
+    }
+
+    #[test]
+    fn a_smoothed_range_is_interpolated_at_both_edges() {
+        let floats = Series::floats(&SAMPLES).with_edges(Edges::Smoothed);
+        let histograms = SAMPLES.map(|(time, count)| (time, exponential(0, 0, &[count])));
+        let histograms = Series::floats(&[]).with_histograms(histograms).with_edges(Edges::Smoothed);
+        for (range, increase) in [(15..35, 20.0), (25..35, 6.0), (15..25, 14.0), (0..50, 32.0)] {
+            assert_eq!(floats.float("increase", range.clone()), Some(increase));
+            assert!(histograms.histogram("increase", range).starts_with(&format!("{{count:{increase},")));
+        }
+        assert_eq!(floats.float("increase", 0..5), None);
+        let extended = extend_to_edges(&floats.window(15..30)).unwrap();
+        assert_eq!(
+            extended,
+            [(Timestamp(15_000), 20.0), (Timestamp(20_000), 30.0), (Timestamp(30_000), 8.0)]
+        );
+        assert!(extend_to_edges(&histograms.window(15..30)).is_err());
+    }
+
+    #[test]
+    fn a_smoothed_instant_never_looks_only_ahead() {
+        let series = Series::floats(&SAMPLES).with_edges(Edges::Smoothed);
+        let values =
+            [5, 10, 25, 45].map(|time| smoothed_value(&series.window(time..time), &Annotations::default()));
+        assert_eq!(values, [None, Some(10.0), Some(19.0), Some(12.0)].map(|value| value.map(Value::Float)));
+    }
+}
