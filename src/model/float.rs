@@ -139,7 +139,10 @@ mod tests {
     #[test]
     fn powers_round_as_in_go() {
         assert_eq!([pow(8.0, 1.0 / 3.0), pow(10.0, 23.0), pow(10.0, -5.0)], [1.9999999999999998, 1e23, 1e-5]);
-        assert_eq!([exp2(0.5), exp2(-3.0), exp2(f64::NEG_INFINITY)], [1.414213562373095, 0.125, 0.0]);
+        assert_eq!(
+            [exp2(0.5), exp2(-3.0), exp2(f64::NEG_INFINITY)],
+            [std::f64::consts::SQRT_2.next_down(), 0.125, 0.0]
+        );
     }
 
     #[test]

@@ -33,8 +33,8 @@ pub fn random(rng: &mut fastrand::Rng) -> Histogram {
     let mut histogram = Histogram { schema, zero_threshold, zero_count, ..Histogram::default() };
     let sides = [(); 2].map(|()| {
         let indexes = (-4..8).filter(|&index| exponential_bound(schema, index - 1) >= zero_threshold);
-        let buckets = indexes.filter_map(|index| rng.bool().then(|| (index, f64::from(rng.u8(..5)))));
-        buckets.collect::<Vec<_>>().into_iter()
+        let buckets = indexes.map(|index| (index, f64::from(rng.u8(..10))));
+        buckets.filter(|bucket| bucket.1 < 5.0).collect::<Vec<_>>().into_iter()
     });
     histogram.set_sides(sides);
     histogram.count = histogram.buckets().map(|bucket| bucket.count).fold(0.0, |total, count| total + count);
