@@ -143,9 +143,17 @@ pub fn format_float_compact(value: f64) -> String {
 
 /// Go's `strconv.Quote`, which is also its `%q`.
 pub fn quote(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len() + 2);
+    quote_bytes(text.as_bytes())
+}
+
+/// As `quote`, with `\xff` for a byte that is not part of a character.
+pub fn quote_bytes(bytes: &[u8]) -> String {
+    let mut quoted = String::with_capacity(bytes.len() + 2);
     quoted.push('"');
-    text.chars().for_each(|c| push_escaped(&mut quoted, c, '"'));
+    for chunk in bytes.utf8_chunks() {
+        chunk.valid().chars().for_each(|c| push_escaped(&mut quoted, c, '"'));
+        quoted.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
     quoted.push('"');
     quoted
 }
