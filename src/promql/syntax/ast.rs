@@ -148,7 +148,7 @@ pub struct Binary {
     pub left: Expr,
     pub right: Expr,
     pub returns_bool: bool,
-    /// The default, unless both sides are vectors.
+    /// Means nothing unless both sides are vectors.
     pub matching: Matching,
 }
 
@@ -235,6 +235,18 @@ impl Expr {
             ExprKind::Range(range) => vec![&range.selector],
             _ => self.children().flat_map(Expr::selectors).collect(),
         }
+    }
+}
+
+impl Number {
+    pub(super) fn negated(self) -> Number {
+        Number { value: -self.value, ..self }
+    }
+}
+
+impl Matching {
+    pub fn fills(&self) -> bool {
+        self.fill_left.is_some() || self.fill_right.is_some()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Ranges, steps and offsets, which may be arithmetic on the query's own step and range.
 
 use super::{BinaryOp, Number, Span};
-use crate::model::Interval;
+use crate::model::{Interval, float};
 
 /// The most seconds that fit in 64 bits of nanoseconds, which is Prometheus' bound.
 pub(super) const MAX_SECONDS: f64 = i64::MAX as f64 / 1e9;
@@ -10,7 +10,7 @@ pub(super) const MAX_SECONDS: f64 = i64::MAX as f64 / 1e9;
 pub struct DurationExpr {
     pub(super) term: Term,
     pub(super) span: Span,
-    /// A range or a step, unlike an offset, must come out above zero.
+    /// A range or a step, unlike an offset, must come to a millisecond at least.
     pub(super) must_be_positive: bool,
 }
 
@@ -40,7 +40,7 @@ impl DurationExpr {
         let seconds = self.seconds(step, range)?;
         if !seconds.is_finite() {
             Err(self.error("duration is NaN or infinite"))
-        } else if self.must_be_positive && seconds <= 0.0 {
+        } else if self.must_be_positive && seconds < 0.001 {
             Err(self.error("duration must be greater than 0"))
         } else if seconds.abs() > MAX_SECONDS {
             Err(self.error("duration is out of range"))
@@ -73,7 +73,7 @@ impl DurationExpr {
             Term::Arithmetic(BinaryOp::Mul, _) => left * right,
             Term::Arithmetic(BinaryOp::Div, _) => left / right,
             Term::Arithmetic(BinaryOp::Mod, _) => left % right,
-            Term::Arithmetic(..) => left.powf(right),
+            Term::Arithmetic(..) => float::pow(left, right),
             _ if left.is_nan() || right.is_nan() => f64::NAN,
             Term::MinOf(_) => left.min(right),
             _ => left.max(right),

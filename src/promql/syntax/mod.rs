@@ -2,12 +2,21 @@
 //! and the signatures in `functions`.
 
 mod ast;
+mod check;
 mod duration;
+mod lexer;
+mod literal;
 mod operator;
+mod parser;
+mod print;
+#[cfg(test)]
+mod tests;
 
 pub use ast::*;
+pub use check::type_name;
 pub use duration::DurationExpr;
 pub use operator::BinaryOp;
+pub use print::prettify;
 
 use super::Features;
 use crate::model::Matcher;
@@ -16,6 +25,10 @@ use crate::model::Matcher;
 pub const MAX_LENGTH: usize = 1 << 20;
 /// The most levels in a tree. Each operator of a flat chain such as `a or b or c` is one level.
 pub const MAX_DEPTH: usize = 512;
+/// The most parentheses, calls and right operands inside one another, and the most terms in a duration.
+const MAX_NESTING: usize = 128;
+/// For all the compiled regular expressions of one query.
+const MAX_REGEX_MEMORY: usize = 64 << 20;
 
 /// Reads `1:5: parse error: …`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,15 +36,31 @@ pub const MAX_DEPTH: usize = 512;
 pub struct SyntaxError(String);
 
 pub fn parse(text: &str, features: Features) -> Result<Expr, SyntaxError> {
-    todo!()
+    let checked =
+        parser::expression(text, features).and_then(|expr| check::check(&expr, text).map(|()| expr));
+    checked.map_err(|fault| fault.locate(text))
 }
 
 /// Reads a bare selector, as in `match[]`. Unlike one in a query, it may match the empty label set.
 pub fn parse_selector(text: &str) -> Result<Vec<Matcher>, SyntaxError> {
-    todo!()
+    parser::selector(text).map_err(|fault| fault.locate(text))
 }
 
-/// The query as `/api/v1/format_query` lays it out.
-pub fn prettify(expr: &Expr) -> String {
-    todo!()
+/// A mistake whose place is not yet a line and a column.
+struct Fault {
+    span: Option<Span>,
+    message: String,
+}
+
+impl Fault {
+    fn new(span: Span, message: impl Into<String>) -> Fault {
+        Fault { span: Some(span), message: message.into() }
+    }
+
+    fn locate(self, text: &str) -> SyntaxError {
+        SyntaxError(match self.span {
+            Some(span) => format!("{}: parse error: {}", span.position(text), self.message),
+            None => self.message,
+        })
+    }
 }

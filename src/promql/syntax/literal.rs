@@ -1,0 +1,145 @@
+//! Where string and number literals end, and what they stand for.
+
+use super::Number;
+use super::lexer::{Kind, continues_name};
+use crate::model::text::{self, CONTROL_ESCAPES, quote};
+
+/// The length, quotes included, of the string literal that `text` starts with.
+pub fn string_length(text: &str) -> Result<usize, String> {
+    read_string(text, |_| {})
+}
+
+/// The bytes of a literal that the lexer has accepted. With `\xff` they need not be UTF-8.
+pub fn string_bytes(literal: &str) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::with_capacity(literal.len());
+    read_string(literal, |piece| bytes.extend_from_slice(piece))?;
+    Ok(bytes)
+}
+
+fn read_string(text: &str, mut emit: impl FnMut(&[u8])) -> Result<usize, String> {
+    let (delimiter, mut rest) = (char::from(text.as_bytes()[0]), &text[1..]);
+    if delimiter == '`' {
+        let (raw, _) = rest.split_once('`').ok_or("unterminated raw string")?;
+        emit(raw.as_bytes());
+        return Ok(raw.len() + 2);
+    }
+    loop {
+        let plain = rest.find([delimiter, '\\', '\n']).unwrap_or(rest.len());
+        emit(&rest.as_bytes()[..plain]);
+        let mut chars = rest[plain..].chars();
+        match chars.next() {
+            Some('\\') => read_escape(&mut chars, delimiter, &mut emit)?,
+            Some('\n') | None => return Err("unterminated quoted string".to_owned()),
+            Some(_) => return Ok(text.len() - chars.as_str().len()),
+        }
+        rest = chars.as_str();
+    }
+}
+
+fn read_escape(
+    chars: &mut std::str::Chars,
+    delimiter: char,
+    emit: &mut impl FnMut(&[u8]),
+) -> Result<(), String> {
+    let mut next = || chars.next().ok_or("escape sequence not terminated");
+    let letter = next()?;
+    let (mut code, digits, radix) = match letter {
+        '0'..='7' => (u32::from(letter) - u32::from('0'), 2, 8),
+        'x' => (0, 2, 16),
+        'u' => (0, 4, 16),
+        'U' => (0, 8, 16),
+        _ if letter == '\\' || letter == delimiter => (letter.into(), 0, 0),
+        _ => match CONTROL_ESCAPES.iter().find(|escape| escape.0 == letter) {
+            Some(escape) => (escape.1.into(), 0, 0),
+            None => return Err(format!("unknown escape sequence {}", code_point(letter))),
+        },
+    };
+    for _ in 0..digits {
+        let c = next()?;
+        let illegal = || format!("illegal character {} in escape sequence", code_point(c));
+        code = code * radix + c.to_digit(radix).ok_or_else(illegal)?;
+    }
+    match (letter, char::from_u32(code), u8::try_from(code)) {
+        ('u' | 'U', Some(c), _) => emit(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        (_, _, Ok(byte)) => emit(&[byte]),
+        _ => return Err("escape sequence is an invalid Unicode code point".to_owned()),
+    }
+    Ok(())
+}
+
+/// Go's `%#U`.
+fn code_point(c: char) -> String {
+    let shown = if text::is_printable(c) { format!(" '{c}'") } else { String::new() };
+    format!("U+{:04X}{shown}", u32::from(c))
+}
+
+/// The kind and length of the number or duration that `text` starts with.
+pub fn numeric_token(text: &str) -> Result<(Kind, usize), String> {
+    let bad = |end: usize| format!("bad number or duration syntax: {}", quote(&text[..end]));
+    let mut at = number_length(text.as_bytes()).map_err(bad)?;
+    let name_goes_on = |at: usize| text[at..].starts_with(continues_name);
+    if !name_goes_on(at) {
+        return Ok((Kind::Number, at));
+    }
+    let mut units = "smhdwy";
+    loop {
+        if !text[at..].starts_with(|c| units.contains(c)) {
+            return Err(bad(at));
+        }
+        at += 1 + usize::from(text[at + 1..].starts_with('s'));
+        match text[at..].bytes().take_while(u8::is_ascii_digit).count() {
+            0 if name_goes_on(at) => return Err(bad(at + 1)),
+            0 => return Ok((Kind::Duration, at)),
+            digits => at += digits,
+        }
+        units = "smhdw";
+    }
+}
+
+/// Where the digits end, or as the error, where they go wrong.
+fn number_length(text: &[u8]) -> Result<usize, usize> {
+    let hex = matches!(text, [b'0', b'x' | b'X', ..]);
+    let (mut at, mut seen_point, mut seen_exponent) = (if hex { 2 } else { 0 }, hex, false);
+    while let Some(&c) = text.get(at) {
+        at += 1;
+        let cannot_follow: &[u8] = match c {
+            _ if c.is_ascii_digit() || hex && c.is_ascii_hexdigit() => continue,
+            b'.' if std::mem::replace(&mut seen_point, true) => return Err(at),
+            b'.' => b"._",
+            b'e' | b'E' if std::mem::replace(&mut seen_exponent, true) => return Err(at),
+            b'e' | b'E' => {
+                at += usize::from(matches!(text.get(at), Some(b'+' | b'-')));
+                b"._eE"
+            }
+            b'_' if hex => b"._",
+            b'_' => b"._eE",
+            _ => return Ok(at - 1),
+        };
+        match text.get(at) {
+            Some(next) if cannot_follow.contains(next) => return Err(at + 1),
+            None if c != b'.' => return Err(at),
+            _ => {}
+        }
+    }
+    Ok(at)
+}
+
+/// The value of a `Number` or `Duration` token.
+pub fn number(kind: Kind, text: &str) -> Result<Number, String> {
+    let value = match (kind, integer(text)) {
+        (Kind::Duration, _) => text::parse_duration(text)?.seconds(),
+        (_, Some(integer)) => integer as f64,
+        (_, None) => text::parse_float(text).map_err(|cause| format!("error parsing number: {cause}"))?,
+    };
+    Ok(Number { value, is_duration: kind == Kind::Duration })
+}
+
+/// As in Go, a leading zero makes an integer octal.
+fn integer(text: &str) -> Option<i64> {
+    let plain = text::without_underscores(text)?;
+    match plain.as_bytes() {
+        [b'0', b'x' | b'X', ..] => i64::from_str_radix(&plain[2..], 16).ok(),
+        [b'0', ..] => i64::from_str_radix(&plain, 8).ok(),
+        _ => plain.parse().ok(),
+    }
+}
