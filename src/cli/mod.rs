@@ -1,6 +1,70 @@
-//! Commands and wiring.
+//! The commands, their flags, and the wiring of a server from its parts. It may call every other
+//! module.
+
+mod demo;
+mod machine;
+mod options;
+mod query;
+mod server;
+mod table;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+#[derive(Parser)]
+#[command(name = "luciola", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the database
+    Serve(options::Serve),
+    /// Run the database with a generated GPU fleet, its history and live samples
+    Demo(demo::Demo),
+    /// Run a PromQL query on a server and print a table
+    Query(query::Query),
+}
 
 /// Runs the command that the process was started with.
-pub fn run() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+pub fn run() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(options) => start_logging(LevelFilter::INFO).and_then(|()| server::serve(options)),
+        Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
+        Command::Query(options) => query::run(options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start_logging(level: LevelFilter) -> anyhow::Result<()> {
+    let filter =
+        EnvFilter::builder().with_default_directive(level.into()).with_env_var("LUCIOLA_LOG").from_env();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.map_err(|error| anyhow::anyhow!("invalid LUCIOLA_LOG: {error}"))?)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+/// Prints to standard output, where a reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> std::io::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
 }

@@ -1,0 +1,24 @@
+//! Flushing, compacting and deleting. Each runs to its end even if the client hangs up.
+
+use axum::http::StatusCode;
+
+use super::error::Result;
+use super::params::Params;
+use super::scope::Scope;
+
+pub async fn flush(Scope(workspace): Scope) -> Result<StatusCode> {
+    tokio::spawn(async move { workspace.flush().await }).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn compact(Scope(workspace): Scope) -> Result<StatusCode> {
+    tokio::spawn(async move { workspace.compact().await }).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn delete_series(Scope(workspace): Scope, params: Params) -> Result<StatusCode> {
+    let (selectors, range) = (params.required_selectors().await?, params.range()?);
+    tracing::info!(selectors = ?params.all("match[]"), from = range.min.0, to = range.max.0, "deleting series");
+    tokio::spawn(async move { workspace.delete(&selectors, range).await }).await??;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,147 @@
+//! Series, labels, metadata and exemplars: the calls that evaluate nothing.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Map, Value, json};
+
+use super::error::{ApiError, Result};
+use super::params::Params;
+use super::reply::{Envelope, Item, success};
+use super::scope::Scope;
+use super::{App, json, off_thread};
+use crate::model::{Exemplar, Labels, Matcher};
+use crate::promql::syntax;
+use crate::storage::Source;
+
+pub async fn series(Scope(workspace): Scope, params: Params) -> Result<Response> {
+    let selectors = narrowing(params.required_selectors().await?)?;
+    let (range, limit) = (params.range()?, params.limit()?);
+    let series = workspace.snapshot().await?.series(&selectors, range).await?;
+    Ok(Envelope::default().list(series, limit))
+}
+
+pub async fn label_names(Scope(workspace): Scope, params: Params) -> Result<Response> {
+    let selectors = narrowing(params.selectors().await?)?;
+    let (range, limit) = (params.range()?, params.limit()?);
+    let names = workspace.snapshot().await?.label_names(&selectors, range).await?;
+    Ok(Envelope::default().list(names, limit))
+}
+
+#[derive(serde::Deserialize)]
+pub struct LabelPath {
+    name: String,
+}
+
+pub async fn label_values(
+    Scope(workspace): Scope,
+    Path(path): Path<LabelPath>,
+    params: Params,
+) -> Result<Response> {
+    let name = unescape(&path.name).unwrap_or(path.name);
+    if name.is_empty() {
+        return Err(ApiError::BadData(r#"invalid label name: """#.into()));
+    }
+    let selectors = narrowing(params.selectors().await?)?;
+    let (range, limit) = (params.range()?, params.limit()?);
+    let values = workspace.snapshot().await?.label_values(&name, &selectors, range).await?;
+    Ok(Envelope::default().list(values, limit))
+}
+
+fn narrowing(selectors: Vec<Vec<Matcher>>) -> Result<Vec<Vec<Matcher>>> {
+    if selectors.iter().any(|selector| selector.iter().all(|matcher| matcher.matches(""))) {
+        return Err(ApiError::parameter("match[]", "match[] must contain at least one non-empty matcher"));
+    }
+    Ok(selectors)
+}
+
+/// Reads `U__my_2e_name` as `my.name`. A name that is not escaped in that way stands for itself.
+fn unescape(name: &str) -> Option<String> {
+    let (mut rest, mut plain) = (name.strip_prefix("U__")?, String::new());
+    while let Some((literal, escape)) = rest.split_once('_') {
+        let (code, after) = escape.split_once('_')?;
+        plain.push_str(literal);
+        plain.push(if code.is_empty() { '_' } else { char::from_u32(u32::from_str_radix(code, 16).ok()?)? });
+        rest = after;
+    }
+    Some(plain + rest)
+}
+
+pub async fn metadata(Scope(workspace): Scope, params: Params) -> Result<Response> {
+    let at_most = |limit: Option<i64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let families = at_most(params.integer("limit")?);
+    let per_family = at_most(params.integer("limit_per_metric")?.filter(|&limit| limit != 0));
+    off_thread(move || {
+        let (mut entries, wanted) = (workspace.metadata(), params.text("metric"));
+        entries.retain(|entry| wanted.is_empty() || entry.family == wanted);
+        entries.sort();
+        let data = entries.chunk_by(|a, b| a.family == b.family).take(families).map(|family| {
+            let entries = family.iter().take(per_family);
+            let entries =
+                entries.map(|entry| json!({"type": entry.kind, "help": entry.help, "unit": entry.unit}));
+            (family[0].family.clone(), entries.collect::<Value>())
+        });
+        Ok(success(data.collect::<Map<_, _>>().into()))
+    })
+    .await
+}
+
+pub async fn exemplars(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    params: Params,
+) -> Result<Response> {
+    let range = params.range()?;
+    if range.is_empty() {
+        return Err(ApiError::BadData("end timestamp must not be before start timestamp".into()));
+    }
+    let selectors = off_thread(move || {
+        let expr = syntax::parse(params.text("query"), app.engine.features())
+            .map_err(|cause| ApiError::BadData(cause.to_string()))?;
+        Ok(expr.selectors().into_iter().map(|selector| selector.matchers.clone()).collect::<Vec<_>>())
+    })
+    .await?;
+    if selectors.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let found = workspace.snapshot().await?.exemplars(&selectors, range).await?;
+    Ok(Envelope::default().list(found, usize::MAX))
+}
+
+impl Item for (Labels, Vec<Exemplar>) {
+    fn size(&self) -> usize {
+        const BYTES_PER_EXEMPLAR: usize = 128;
+        self.0.size() + self.1.len() * BYTES_PER_EXEMPLAR
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"{\"seriesLabels\":");
+        json::labels(out, &self.0);
+        out.extend_from_slice(b",\"exemplars\":[");
+        json::separated(out, &self.1, |out, exemplar| {
+            out.extend_from_slice(b"{\"labels\":");
+            json::labels(out, &exemplar.labels);
+            out.extend_from_slice(b",\"value\":");
+            json::float(out, exemplar.value);
+            out.extend_from_slice(b",\"timestamp\":");
+            json::time(out, exemplar.time);
+            out.push(b'}');
+        });
+        out.extend_from_slice(b"]}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escaped_names_are_read_and_others_left_alone() {
+        assert_eq!(unescape("U__k8s_2e_pod__name_1f525_").as_deref(), Some("k8s.pod_name🔥"));
+        for name in ["plain_2e_", "U__a_2e", "U__a_zz_", "U__a_d800_", "U__a_fffffffff_"] {
+            assert_eq!(unescape(name), None, "{name}");
+        }
+    }
+}

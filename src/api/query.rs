@@ -1,0 +1,90 @@
+//! The routes that take a PromQL query.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::response::Response;
+use serde_json::json;
+
+use super::error::{ApiError, Result};
+use super::params::Params;
+use super::reply::success;
+use super::scope::Scope;
+use super::{App, answer, off_thread};
+use crate::model::Timestamp;
+use crate::promql::{Evaluation, Query, syntax};
+
+const MAX_STEPS: i64 = 11_000;
+
+pub async fn instant(State(app): State<Arc<App>>, scope: Scope, params: Params) -> Result<Response> {
+    run(&app, scope, &params, at_an_instant(&params)?).await
+}
+
+pub async fn range(State(app): State<Arc<App>>, scope: Scope, params: Params) -> Result<Response> {
+    run(&app, scope, &params, over_a_range(&params)?).await
+}
+
+/// Takes the parameters of either kind of query.
+pub async fn explain(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    params: Params,
+) -> Result<Response> {
+    let is_range = ["start", "end", "step"].iter().any(|name| params.has(name));
+    let evaluation = if is_range { over_a_range(&params)? } else { at_an_instant(&params)? };
+    let plan = app.engine.explain(workspace, query(&params, evaluation)?).await?;
+    Ok(success(json!({"plan": plan})))
+}
+
+pub async fn format(State(app): State<Arc<App>>, _: Scope, params: Params) -> Result<Response> {
+    off_thread(move || {
+        let expr = syntax::parse(params.text("query"), app.engine.features())
+            .map_err(|cause| ApiError::parameter("query", cause))?;
+        Ok(success(syntax::prettify(&expr).into()))
+    })
+    .await
+}
+
+async fn run(
+    app: &App,
+    Scope(workspace): Scope,
+    params: &Params,
+    evaluation: Evaluation,
+) -> Result<Response> {
+    let limit = params.limit()?;
+    let answer = app.engine.query(workspace, query(params, evaluation)?).await?;
+    Ok(answer::reply(answer, limit, params.has("stats")))
+}
+
+fn query(params: &Params, evaluation: Evaluation) -> Result<Query> {
+    let optional = |name| params.has(name).then(|| params.duration(name)).transpose();
+    Ok(Query {
+        text: params.text("query").to_owned(),
+        evaluation,
+        lookback: optional("lookback_delta")?.filter(|lookback| lookback.0 > 0),
+        timeout: optional("timeout")?.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64)),
+    })
+}
+
+fn at_an_instant(params: &Params) -> Result<Evaluation> {
+    params.time_or("time", Timestamp::now()).map(Evaluation::Instant)
+}
+
+fn over_a_range(params: &Params) -> Result<Evaluation> {
+    let (start, end) = (params.time("start")?, params.time("end")?);
+    if end < start {
+        return Err(ApiError::parameter("end", "end timestamp must not be before start time"));
+    }
+    let step = params.duration("step")?;
+    if step.0 <= 0 {
+        let cause = "zero or negative query resolution step widths are not accepted. Try a positive integer";
+        return Err(ApiError::parameter("step", cause));
+    }
+    if (end - start).0 / step.0 > MAX_STEPS {
+        let cause = "exceeded maximum resolution of 11,000 points per timeseries. \
+                     Try decreasing the query resolution (?step=XX)";
+        return Err(ApiError::BadData(cause.into()));
+    }
+    Ok(Evaluation::Range { start, end, step })
+}

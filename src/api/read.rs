@@ -1,0 +1,33 @@
+//! The HTTP side of remote read.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures::TryStreamExt;
+
+use super::error::PlainError;
+use super::remote_read::ReadRequest;
+use super::scope::Scope;
+use super::{App, body, off_thread};
+use crate::storage::Source;
+
+const MAX_REQUEST_BYTES: usize = 10 << 20;
+/// A sample of an unstreamed answer is held several times over, and the store and the engine need
+/// most of the budget.
+const BUDGET_BYTES_PER_SAMPLE: usize = 256;
+
+pub async fn read(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    body: Body,
+) -> Result<Response, PlainError> {
+    let body = body::read(body, MAX_REQUEST_BYTES, |_| Ok(())).await?;
+    let request = off_thread(move || Ok(ReadRequest::decode(&body)?)).await?;
+    let reply = request.answer(workspace.snapshot().await?, app.memory / BUDGET_BYTES_PER_SAMPLE).await?;
+    let body = reply.body.inspect_err(|error| tracing::error!(%error, "a remote read broke off"));
+    let encoding = reply.content_encoding.map(|encoding| [(header::CONTENT_ENCODING, encoding)]);
+    Ok(([(header::CONTENT_TYPE, reply.content_type)], encoding, Body::from_stream(body)).into_response())
+}

@@ -1,0 +1,104 @@
+//! Which path leads to which handler.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::OriginalUri;
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::response::IntoResponse;
+use axum::routing::{MethodFilter, MethodRouter, get, on, post};
+use tower_http::CompressionLevel;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::compression::CompressionLayer;
+use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove};
+
+use super::error::ApiError;
+use super::{App, admin, federate, lookup, metrics, origin, query, read, status, write};
+
+const INDEX: &str = concat!(
+    "Luciola ",
+    env!("CARGO_PKG_VERSION"),
+    ", a metrics database for GPU training fleets. To Grafana it is a Prometheus data source.
+
+Query   /api/v1/query  /api/v1/query_range  /api/v1/explain  /api/v1/format_query
+Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metadata
+        /api/v1/query_exemplars
+Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
+Export  /api/v1/read  /federate
+Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
+Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
+"
+);
+
+pub fn router(app: Arc<App>) -> Router {
+    let scoped = reads().merge(changes());
+    // A reply that fits one packet gains nothing, and remote read's frames are packed already.
+    let worth_packing =
+        SizeAbove::new(1024).and(NotForContentType::const_new("application/x-streamed-protobuf"));
+    Router::new()
+        .route("/", get(INDEX))
+        .route("/-/healthy", get("Luciola is healthy.\n"))
+        .route("/-/ready", get("Luciola is ready.\n"))
+        .route("/metrics", get(metrics::expose))
+        .nest("/workspaces/{workspace}", scoped.clone())
+        .nest("/prometheus", scoped.clone())
+        .merge(scoped)
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(CatchPanicLayer::custom(|_| ApiError::Internal("the handler panicked".into()).into_response()))
+        .layer(from_fn_with_state(app.clone(), metrics::track))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_packing))
+        .with_state(app)
+}
+
+fn reads() -> Router<Arc<App>> {
+    Router::new()
+        .route("/api/v1/query", get_or_post(query::instant))
+        .route("/api/v1/query_range", get_or_post(query::range))
+        .route("/api/v1/explain", get_or_post(query::explain))
+        .route("/api/v1/format_query", get_or_post(query::format))
+        .route("/api/v1/series", get_or_post(lookup::series))
+        .route("/api/v1/labels", get_or_post(lookup::label_names))
+        .route("/api/v1/label/{name}/values", get_or_post(lookup::label_values))
+        .route("/api/v1/metadata", get_or_post(lookup::metadata))
+        .route("/api/v1/query_exemplars", get_or_post(lookup::exemplars))
+        .route("/api/v1/status/buildinfo", get_or_post(status::build_info))
+        .route("/api/v1/status/tsdb", get_or_post(status::tsdb))
+        .route("/api/v1/rules", get_or_post(status::rules))
+        .route("/api/v1/alerts", get_or_post(status::alerts))
+        .route("/api/v1/read", post(read::read))
+        .route("/federate", get_or_post(federate::federate))
+}
+
+fn changes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/api/v1/write", post(write::remote_write))
+        .route("/api/v1/remote_write", post(write::remote_write))
+        .route("/api/v1/push", post(write::remote_write))
+        .route("/api/v1/otlp/v1/metrics", post(write::otlp))
+        .route("/otlp/v1/metrics", post(write::otlp))
+        .route("/api/v1/import/prometheus", post_or_put(write::exposition))
+        .route("/api/v1/admin/flush", post_or_put(admin::flush))
+        .route("/api/v1/admin/compact", post_or_put(admin::compact))
+        .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
+        .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
+        .route_layer(from_fn(origin::refuse_other_origins))
+}
+
+fn get_or_post<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<Arc<App>> {
+    on(MethodFilter::GET.or(MethodFilter::POST), handler)
+}
+
+fn post_or_put<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<Arc<App>> {
+    on(MethodFilter::POST.or(MethodFilter::PUT), handler)
+}
+
+async fn no_route(OriginalUri(uri): OriginalUri) -> ApiError {
+    ApiError::NotFound(format!("there is no route {}; / lists the routes", uri.path()))
+}
+
+async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> ApiError {
+    ApiError::WrongMethod(format!("{} does not take {method}", uri.path()))
+}

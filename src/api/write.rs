@@ -1,0 +1,174 @@
+//! The write routes. A request passes three bounds: on the bytes received, on the threads that
+//! decode, and on the decoded batches that wait for the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::error::{ApiError, PlainError, Result};
+use super::params::header_text;
+use super::scope::Scope;
+use super::{App, body, off_thread};
+use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Refused, Written};
+use crate::model::Timestamp;
+use crate::storage::{Sink, Workspace};
+
+/// Bodies and batches each get one part in this many of the memory budget.
+const BUDGET_SHARE: usize = 16;
+/// Shorter than the 30 s after which Prometheus gives up on a request.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+
+pub struct Admission {
+    body_bytes: Arc<Semaphore>,
+    decoders: Arc<Semaphore>,
+    batch_bytes: Arc<Semaphore>,
+    batch_budget: u32,
+}
+
+impl Admission {
+    pub fn new(memory: usize, max_body_bytes: usize) -> Admission {
+        let share = u32::try_from(memory / BUDGET_SHARE).unwrap_or(u32::MAX);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Admission {
+            body_bytes: Arc::new(Semaphore::new(max_body_bytes.max(share as usize))),
+            decoders: Arc::new(Semaphore::new(threads)),
+            batch_bytes: Arc::new(Semaphore::new(share as usize)),
+            batch_budget: share,
+        }
+    }
+
+    /// Takes room as bytes arrive, so that a slow sender holds only what it has sent. It never waits
+    /// for room: half-read bodies would then wait for one another.
+    async fn receive(&self, body: Body, limit: usize) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
+        let take = |bytes| self.body_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| overloaded());
+        let mut room = take(0)?;
+        let body = body::read(body, limit, |bytes| take(bytes as u32).map(|more| room.merge(more))).await?;
+        Ok((body, room))
+    }
+}
+
+async fn wait_for(semaphore: &Arc<Semaphore>, permits: u32) -> Result<OwnedSemaphorePermit> {
+    let acquired = tokio::time::timeout(MAX_WAIT, semaphore.clone().acquire_many_owned(permits)).await;
+    acquired.ok().and_then(|permit| permit.ok()).ok_or_else(overloaded)
+}
+
+fn overloaded() -> ApiError {
+    ApiError::Unavailable("writes arrive faster than they can be stored; retry shortly".into())
+}
+
+/// What became of a request whose good samples are now durable.
+struct Outcome {
+    format: Format,
+    written: Written,
+    refused: Refused,
+}
+
+pub async fn remote_write(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    acknowledge(accept(app, scope, &headers, body, Format::of_remote_write).await)
+}
+
+pub async fn exposition(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    acknowledge(accept(app, scope, &headers, body, Format::of_exposition).await)
+}
+
+pub async fn otlp(State(app): State<Arc<App>>, scope: Scope, headers: HeaderMap, body: Body) -> Response {
+    match accept(app, scope, &headers, body, Format::of_otlp).await {
+        Ok(outcome) => {
+            let (content_type, body) = ingest::otlp_reply(outcome.format, &outcome.refused);
+            ([(header::CONTENT_TYPE, content_type)], body).into_response()
+        }
+        Err(error) => match Format::of_otlp(&header_text(&headers, header::CONTENT_TYPE)) {
+            Ok(format) => {
+                let (content_type, body) = ingest::otlp_error(format, &error.to_string());
+                error.respond_with(content_type, body)
+            }
+            Err(_) => PlainError::from(error).into_response(),
+        },
+    }
+}
+
+fn acknowledge(outcome: Result<Outcome>) -> Response {
+    let Outcome { format, written, refused } = match outcome {
+        Ok(outcome) => outcome,
+        Err(error) => return PlainError::from(error).into_response(),
+    };
+    let counts = (format == Format::RemoteWrite2).then_some([
+        ("x-prometheus-remote-write-samples-written", written.samples),
+        ("x-prometheus-remote-write-histograms-written", written.histograms),
+        ("x-prometheus-remote-write-exemplars-written", written.exemplars),
+    ]);
+    if refused.is_empty() {
+        (counts, StatusCode::NO_CONTENT).into_response()
+    } else {
+        (counts, PlainError::from(ApiError::BadData(refused.to_string()))).into_response()
+    }
+}
+
+async fn accept(
+    app: Arc<App>,
+    Scope(workspace): Scope,
+    headers: &HeaderMap,
+    body: Body,
+    format_of: fn(&str) -> std::result::Result<Format, IngestError>,
+) -> Result<Outcome> {
+    // The body comes first: a sender cut off halfway would never see the 415 that makes it fall back.
+    let body = app.writes.receive(body, app.limits.max_body_bytes).await?;
+    let format = format_of(&header_text(headers, header::CONTENT_TYPE))?;
+    let encoding = Encoding::of(format, &header_text(headers, header::CONTENT_ENCODING))?;
+    let decoder = wait_for(&app.writes.decoders, 1).await?;
+    // A task of its own, so that a sender who hangs up frees no room while its work goes on.
+    tokio::spawn(async move {
+        let Decoded { batch, written, refused } = decode(&app, &workspace, format, encoding, body).await?;
+        let bytes = batch.memory().min(app.writes.batch_budget as usize) as u32;
+        let _room = wait_for(&app.writes.batch_bytes, bytes).await?;
+        drop(decoder);
+        if !batch.is_empty() {
+            workspace.write(batch).await?;
+        }
+        app.metrics.count_write(written, refused.count);
+        Ok(Outcome { format, written, refused })
+    })
+    .await?
+}
+
+async fn decode(
+    app: &App,
+    workspace: &Workspace,
+    format: Format,
+    encoding: Encoding,
+    (body, _room): (Vec<u8>, OwnedSemaphorePermit),
+) -> Result<Decoded> {
+    let (limits, oldest_kept) = (app.limits.clone(), workspace.oldest_kept());
+    off_thread(move || Ok(ingest::decode(format, encoding, &body, &limits, Timestamp::now(), oldest_kept)?))
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn bodies_past_the_budget_are_turned_away_until_room_is_freed() {
+        let admission = Admission::new(0, 100);
+        let receive = |bytes| admission.receive(Body::from(vec![0; bytes]), 100);
+        let first = receive(60).await.unwrap();
+        assert!(matches!(receive(60).await, Err(ApiError::Unavailable(_))));
+        drop(first);
+        assert_eq!(receive(100).await.unwrap().0.len(), 100);
+    }
+}

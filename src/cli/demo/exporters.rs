@@ -1,0 +1,197 @@
+//! The series that dcgm-exporter, node-exporter and kube-state-metrics expose for one node, under
+//! their real names and labels.
+
+use super::readings::{Gpu, RESERVED_MEMORY, Readings, USABLE_MEMORY};
+use super::schedule::{GPUS_PER_NODE, Pod, Situation};
+use crate::model::{Labels, METRIC_NAME, Metadata};
+
+/// What DCGM reports for a field that it cannot read.
+const BLANK_INTEGER: f64 = 9_223_372_036_854_775_792.0;
+const BLANK_DECIMAL: f64 = 140_737_488_355_328.0;
+
+const XID_ERRORS: &str = "DCGM_FI_DEV_XID_ERRORS";
+const GAUGE: &str = "gauge";
+const COUNTER: &str = "counter";
+
+/// Name, type, help and value.
+type Family<From> = (&'static str, &'static str, &'static str, fn(&From) -> f64);
+
+const DCGM: [Family<Gpu>; 20] = [
+    ("DCGM_FI_DEV_SM_CLOCK", GAUGE, "SM clock, MHz", |gpu| whole(gpu, gpu.megahertz)),
+    ("DCGM_FI_DEV_MEM_CLOCK", GAUGE, "Memory clock, MHz", |gpu| whole(gpu, 2619.0)),
+    ("DCGM_FI_DEV_GPU_TEMP", GAUGE, "Core temperature, °C", |gpu| whole(gpu, gpu.celsius)),
+    ("DCGM_FI_DEV_MEMORY_TEMP", GAUGE, "Memory temperature, °C", |gpu| whole(gpu, gpu.celsius + 6.0)),
+    ("DCGM_FI_DEV_POWER_USAGE", GAUGE, "Power, W", |gpu| decimal(gpu, gpu.watts)),
+    ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", COUNTER, "Energy since boot, mJ", |gpu| gpu.millijoules),
+    ("DCGM_FI_DEV_GPU_UTIL", GAUGE, "Time with a kernel running, %", |gpu| whole(gpu, gpu.utilisation)),
+    ("DCGM_FI_DEV_MEM_COPY_UTIL", GAUGE, "Time with memory busy, %", |gpu| whole(gpu, 75.0 * gpu.tensor)),
+    (XID_ERRORS, GAUGE, "The last XID code", |gpu| gpu.xid),
+    ("DCGM_FI_DEV_FB_USED", GAUGE, "Memory in use, MiB", |gpu| whole(gpu, gpu.memory_used)),
+    ("DCGM_FI_DEV_FB_FREE", GAUGE, "Memory free, MiB", |gpu| whole(gpu, USABLE_MEMORY - gpu.memory_used)),
+    ("DCGM_FI_DEV_FB_RESERVED", GAUGE, "Memory held by the driver, MiB", |gpu| whole(gpu, RESERVED_MEMORY)),
+    ("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", COUNTER, "Traffic on all NVLink lanes", |gpu| gpu.nvlink_traffic),
+    ("DCGM_FI_DEV_PCIE_REPLAY_COUNTER", COUNTER, "PCIe retries", |_| 0.0),
+    ("DCGM_FI_DEV_ROW_REMAP_FAILURE", GAUGE, "1 if a memory row could not be remapped", |_| 0.0),
+    ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", GAUGE, "Graphics engine's busy share", |gpu| {
+        decimal(gpu, gpu.utilisation / 100.0)
+    }),
+    ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", GAUGE, "Tensor cores' busy share", |gpu| decimal(gpu, gpu.tensor)),
+    ("DCGM_FI_PROF_DRAM_ACTIVE", GAUGE, "Memory interface's busy share", |gpu| {
+        decimal(gpu, 0.7 * gpu.tensor)
+    }),
+    ("DCGM_FI_PROF_PCIE_TX_BYTES", GAUGE, "Bytes a second sent over PCIe", |gpu| {
+        whole(gpu, 2e9 * gpu.tensor)
+    }),
+    ("DCGM_FI_PROF_PCIE_RX_BYTES", GAUGE, "Bytes a second received over PCIe", |gpu| {
+        whole(gpu, 3e9 * gpu.tensor)
+    }),
+];
+
+const EFA: [Family<Readings>; 2] = [
+    ("node_amazonefa_tx_bytes", COUNTER, "Bytes sent over EFA", |node| node.sent),
+    ("node_amazonefa_rx_bytes", COUNTER, "Bytes received over EFA", |node| node.received),
+];
+
+const INFINIBAND: [Family<Readings>; 2] = [
+    ("node_infiniband_port_data_transmitted_bytes_total", COUNTER, "Bytes sent over InfiniBand", |node| {
+        node.sent
+    }),
+    ("node_infiniband_port_data_received_bytes_total", COUNTER, "Bytes received over InfiniBand", |node| {
+        node.received
+    }),
+];
+
+fn whole(gpu: &Gpu, value: f64) -> f64 {
+    if gpu.blank { BLANK_INTEGER } else { value.round() }
+}
+
+fn decimal(gpu: &Gpu, value: f64) -> f64 {
+    if gpu.blank { BLANK_DECIMAL } else { (value * 1000.0).round() / 1000.0 }
+}
+
+pub struct Series {
+    pub labels: Labels,
+    source: Source,
+}
+
+enum Source {
+    Gpu(usize, fn(&Gpu) -> f64),
+    Node(fn(&Readings) -> f64),
+    Constant(f64),
+}
+
+impl Series {
+    fn new(name: &str, labels: &[&[(&str, &str)]], source: Source) -> Series {
+        Series {
+            labels: Labels::from_pairs(labels.concat().into_iter().chain([(METRIC_NAME, name)])),
+            source,
+        }
+    }
+
+    pub fn value(&self, readings: &Readings) -> f64 {
+        match self.source {
+            Source::Gpu(index, read) => read(&readings.gpus[index]),
+            Source::Node(read) => read(readings),
+            Source::Constant(value) => value,
+        }
+    }
+}
+
+pub fn metadata() -> Vec<Metadata> {
+    let gpu = DCGM.iter().map(|family| (family.0, family.1, family.2));
+    let fabric = EFA.iter().chain(&INFINIBAND).map(|family| (family.0, family.1, family.2));
+    let describe = |(family, kind, help): (&str, &str, &str)| Metadata {
+        family: family.into(),
+        kind: kind.into(),
+        help: help.into(),
+        unit: String::new(),
+    };
+    gpu.chain(fabric).map(describe).collect()
+}
+
+pub fn series(node: u32, situation: &Situation) -> Vec<Series> {
+    let host = format!("gpu-{node:03}");
+    let mut series = Vec::from_iter((0..GPUS_PER_NODE).flat_map(|gpu| dcgm(node, &host, gpu, situation)));
+    series.extend(fabric(node, &host));
+    series.extend(kubernetes(&host, situation.pod));
+    series
+}
+
+fn job_name(pod: Pod) -> String {
+    format!("{}-{}", pod.model, pod.run)
+}
+
+fn pod_name(pod: Pod) -> String {
+    format!("{}-worker-{}", job_name(pod), pod.rank)
+}
+
+fn dcgm(node: u32, host: &str, gpu: usize, situation: &Situation) -> Vec<Series> {
+    let mut rng = fastrand::Rng::with_seed(u64::from(node) << 8 | gpu as u64);
+    let uuid = [8, 4, 4, 4, 12].map(|length| String::from_iter((0..length).map(|_| rng.digit(16)))).join("-");
+    let device = [
+        ("job", "dcgm-exporter"),
+        ("instance", &format!("{host}:9400")),
+        ("Hostname", host),
+        ("gpu", &gpu.to_string()),
+        ("device", &format!("nvidia{gpu}")),
+        ("UUID", &format!("GPU-{uuid}")),
+        ("pci_bus_id", &format!("00000000:{:02X}:00.0", 0x53 + 0x11 * gpu)),
+        ("modelName", "NVIDIA H100 80GB HBM3"),
+        ("DCGM_FI_DRIVER_VERSION", "570.133.20"),
+    ];
+    let pod = situation.pod.filter(|pod| gpu < pod.gpus);
+    let (team, name, container) =
+        pod.map_or(("", String::new(), ""), |pod| (pod.team, pod_name(pod), "main"));
+    let workload = [("namespace", team), ("pod", &name), ("container", container)];
+    let fault = situation.fault.filter(|fault| fault.gpu == gpu);
+    let (code, message) = fault.map_or((0, "No Error"), |fault| (fault.xid, fault.message));
+    let error = [("err_code", &*code.to_string()), ("err_msg", message)];
+    let series = DCGM.iter().map(|&(name, _, _, read)| {
+        let error = if name == XID_ERRORS { &error[..] } else { &[] };
+        Series::new(name, &[&device, &workload, error], Source::Gpu(gpu, read))
+    });
+    series.collect()
+}
+
+/// The fleet's racks alternate between the two fabrics.
+fn fabric(node: u32, host: &str) -> Vec<Series> {
+    const NODES_PER_RACK: u32 = 4;
+    let has_efa = (node / NODES_PER_RACK).is_multiple_of(2);
+    let (families, devices) =
+        if has_efa { (EFA, ["rdmap79s0", "rdmap96s0"]) } else { (INFINIBAND, ["mlx5_0", "mlx5_1"]) };
+    let target = [("job", "node-exporter"), ("instance", &format!("{host}:9100")), ("node", host)];
+    let dcgm_target = [("job", "dcgm-exporter"), ("instance", &format!("{host}:9400"))];
+    let mut series =
+        Vec::from([&target[..], &dcgm_target].map(|of| Series::new("up", &[of], Source::Constant(1.0))));
+    for device in devices {
+        let port = [("device", device), ("port", "1")];
+        series.extend(
+            families.map(|(name, _, _, read)| Series::new(name, &[&target, &port], Source::Node(read))),
+        );
+    }
+    series
+}
+
+fn kubernetes(host: &str, pod: Option<Pod>) -> Vec<Series> {
+    let target = [("job", "kube-state-metrics"), ("instance", "kube-state-metrics:8080")];
+    let state = |name, of: &[(&str, &str)], more: &[(&str, &str)], value: usize| {
+        Series::new(name, &[&target, of, more], Source::Constant(value as f64))
+    };
+    let node = [("node", host)];
+    let gpus = [("node", host), ("resource", "nvidia_com_gpu"), ("unit", "integer")];
+    let mut series = vec![
+        state("kube_node_status_allocatable", &gpus, &[], GPUS_PER_NODE),
+        state("kube_node_status_condition", &node, &[("condition", "Ready"), ("status", "true")], 1),
+    ];
+    if let Some(pod) = pod {
+        let of = [("namespace", pod.team), ("pod", &pod_name(pod))];
+        let request = [&gpus[..], &[("container", "main")]].concat();
+        series.extend([
+            state("kube_pod_info", &of, &node, 1),
+            state("kube_pod_labels", &of, &[("label_jobset_sigs_k8s_io_jobset_name", &job_name(pod))], 1),
+            state("kube_pod_status_phase", &of, &[("phase", "Running")], 1),
+            state("kube_pod_container_resource_requests", &of, &request, pod.gpus),
+        ]);
+    }
+    series
+}

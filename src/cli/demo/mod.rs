@@ -1,0 +1,101 @@
+//! `luciola demo`: a server fed by a simulated GPU fleet. `schedule` says what runs where, `readings`
+//! what the hardware then measures, and `exporters` under which names it is scraped. It may call
+//! `storage` and `model`.
+
+mod exporters;
+mod fleet;
+mod readings;
+mod schedule;
+mod tour;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::options::{self, ServerOptions};
+use super::server::{self, Server};
+use crate::model::{Interval, TimeRange, Timestamp, WorkspaceId};
+use crate::storage::{Sink, Source, Workspace};
+use fleet::Fleet;
+
+const HISTORY_SCRAPE: Interval = Interval::SECOND.times(30);
+const LIVE_SCRAPE: Duration = Duration::from_secs(5);
+/// A batch of history holds about this many scrapes of one node.
+const NODE_SCRAPES_PER_BATCH: usize = 4_000;
+
+#[derive(Args)]
+pub struct Demo {
+    /// Nodes in the fleet, with 8 GPUs each
+    #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(8..=2000))]
+    nodes: u32,
+    /// Hours of history
+    #[arg(long, default_value_t = 24, value_parser = value_parser!(u32).range(1..=8784))]
+    hours: u32,
+    /// Keep the data in this folder, which must hold none yet [default: a temporary folder]
+    #[arg(long, value_name = "DIR", value_parser = options::folder)]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerOptions,
+}
+
+pub fn run(demo: Demo) -> Result<()> {
+    let (folder, _temporary) = match demo.data {
+        Some(folder) => (folder, None),
+        None => {
+            let temporary = tempfile::tempdir().context("cannot make a temporary folder (see --data)")?;
+            (temporary.path().to_owned(), Some(temporary))
+        }
+    };
+    server::run(demo.server.settings(folder)?, async |server: Server| {
+        let workspace =
+            server.app.store().workspace(&WorkspaceId::default()).context("no default workspace")?;
+        ensure!(
+            workspace.snapshot().await?.label_names(&[], TimeRange::ALL).await?.is_empty(),
+            "the folder holds data already, and the demo would mix its own in. Use `luciola serve --data` for it"
+        );
+        let now = Timestamp::now();
+        let mut fleet = Fleet::new(demo.nodes, now);
+        let start = (now - Interval::HOUR.times(demo.hours.into())).max(workspace.oldest_kept());
+        let loading = load_history(&mut fleet, &workspace, TimeRange::new(start, now));
+        let Some(samples) = server.stopping.run_until_cancelled(loading).await.transpose()? else {
+            return Ok(());
+        };
+        super::print(&tour::text(server.address, demo.nodes, demo.hours, samples))?;
+        let live = tokio::spawn(scrape_live(fleet, workspace));
+        let answered = server.answer().await;
+        live.abort();
+        answered
+    })
+}
+
+/// Returns how many samples it wrote.
+async fn load_history(fleet: &mut Fleet, workspace: &Workspace, range: TimeRange) -> Result<usize> {
+    let scrapes = (range.max - range.min).0 / HISTORY_SCRAPE.0;
+    let times: Vec<_> = (0..=scrapes).rev().map(|ago| range.max - HISTORY_SCRAPE.times(ago)).collect();
+    let style = ProgressStyle::with_template("{msg:16} {bar:40} {percent:>3}%  {elapsed}")?;
+    let progress = ProgressBar::new(times.len() as u64).with_style(style).with_message("Loading history");
+    let mut samples = 0;
+    for times in times.chunks(NODE_SCRAPES_PER_BATCH.div_ceil(fleet.nodes())) {
+        let batch = fleet.scrape(times);
+        samples += batch.series().map(|series| series.floats.len()).sum::<usize>();
+        workspace.write(batch).await.context("cannot store the history")?;
+        progress.inc(times.len() as u64);
+    }
+    progress.set_message("Writing Parquet");
+    workspace.compact().await.context("cannot compact the history")?;
+    progress.finish_and_clear();
+    Ok(samples)
+}
+
+async fn scrape_live(mut fleet: Fleet, workspace: std::sync::Arc<Workspace>) {
+    loop {
+        let batch = tokio::task::block_in_place(|| fleet.scrape(&[Timestamp::now()]));
+        if let Err(error) = workspace.write(batch).await {
+            tracing::warn!(%error, "a live scrape was not stored");
+        }
+        tokio::time::sleep(LIVE_SCRAPE).await;
+    }
+}

@@ -1,0 +1,134 @@
+//! What each node is doing at any time. The first nodes play fixed parts, so that every question of
+//! the tour has an answer; on the rest, training jobs come and go.
+
+use fastrand::Rng;
+
+use crate::model::{Interval, Timestamp};
+
+pub const GPUS_PER_NODE: usize = 8;
+/// The XID of a GPU that has fallen off the bus, after which its readings are blank.
+pub const OFF_THE_BUS: u32 = 79;
+
+const NOTEBOOK_NODE: u32 = 0;
+const BROKEN_NODE: u32 = 1;
+const HUNG_NODES: std::ops::Range<u32> = 2..4;
+const FIRST_PRETRAINING_NODE: u32 = 4;
+const STRAGGLING_GPU: usize = 5;
+/// The widths of the jobs that share each group of eight nodes.
+const QUEUE_WIDTHS: [u32; 4] = [1, 2, 1, 4];
+
+const WORKLOADS: [(&str, &str); 6] = [
+    ("vision", "vit-finetune"),
+    ("vision", "diffusion-xl"),
+    ("speech", "asr-distil"),
+    ("language", "reward-model"),
+    ("language", "sft-8b"),
+    ("ranking", "dlrm-sweep"),
+];
+
+const FAULTS: [(u32, &str); 4] = [
+    (13, "Graphics Engine Exception"),
+    (31, "GPU memory page fault"),
+    (48, "Double Bit ECC Error"),
+    (94, "Contained ECC error"),
+];
+
+/// Everything that decides which series a node exports, and how its GPUs behave.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Situation {
+    pub pod: Option<Pod>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Pod {
+    pub team: &'static str,
+    pub model: &'static str,
+    pub run: u32,
+    pub rank: u32,
+    /// It holds the node's first this many.
+    pub gpus: usize,
+    pub conduct: Conduct,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Conduct {
+    /// `tensor` is the share of time that the tensor cores work.
+    Training {
+        tensor: f64,
+        straggler: Option<usize>,
+    },
+    /// Waiting in a collective that never returns.
+    Hung,
+    Idle,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Fault {
+    pub gpu: usize,
+    pub xid: u32,
+    pub message: &'static str,
+}
+
+pub struct Schedule {
+    pub nodes: u32,
+    /// The fixed parts' troubles begin shortly before this.
+    pub present: Timestamp,
+}
+
+impl Schedule {
+    pub fn situation(&self, node: u32, time: Timestamp) -> Situation {
+        let began = |minutes_ago| time >= self.present - Interval::MINUTE.times(minutes_ago);
+        let running = |team, model, rank, gpus, conduct| Situation {
+            pod: Some(Pod { team, model, run: 1, rank, gpus, conduct }),
+            fault: None,
+        };
+        let first_queue_node = FIRST_PRETRAINING_NODE + self.nodes / 4;
+        if node == NOTEBOOK_NODE {
+            running("research", "notebook", 0, 2, Conduct::Idle)
+        } else if node == BROKEN_NODE {
+            let fault = Fault { gpu: 3, xid: OFF_THE_BUS, message: "GPU has fallen off the bus" };
+            Situation { pod: None, fault: began(40).then_some(fault) }
+        } else if HUNG_NODES.contains(&node) {
+            let conduct =
+                if began(25) { Conduct::Hung } else { Conduct::Training { tensor: 0.4, straggler: None } };
+            running("speech", "tts-pretrain", node - HUNG_NODES.start, GPUS_PER_NODE, conduct)
+        } else if node < first_queue_node {
+            let (rank, slowed) = (node - FIRST_PRETRAINING_NODE, began(45));
+            let straggler = (slowed && rank == 1).then_some(STRAGGLING_GPU);
+            let conduct = Conduct::Training { tensor: if slowed { 0.43 } else { 0.58 }, straggler };
+            running("language", "llm-70b", rank, GPUS_PER_NODE, conduct)
+        } else {
+            queued(node - first_queue_node, time)
+        }
+    }
+}
+
+/// Each group of nodes starts a job at its own regular pace. The job ends early, sometimes by a fault.
+fn queued(node: u32, time: Timestamp) -> Situation {
+    let group_size: u32 = QUEUE_WIDTHS.iter().sum();
+    let mut rank = node % group_size;
+    for width in QUEUE_WIDTHS {
+        let Some(beyond) = rank.checked_sub(width) else { break };
+        rank = beyond;
+    }
+    let leader = u64::from(node - rank);
+    let period = Interval::MINUTE.times(Rng::with_seed(leader).i64(50..300)).0;
+    let (slot, progress) = (time.0.div_euclid(period), time.0.rem_euclid(period) as f64 / period as f64);
+
+    let mut rng = Rng::with_seed(leader << 32 ^ slot as u64);
+    let (team, model) = WORKLOADS[rng.usize(..WORKLOADS.len())];
+    let (run, tensor, length) = (rng.u32(1000..10_000), 0.15 + 0.45 * rng.f64(), 0.6 + 0.37 * rng.f64());
+    if progress < length {
+        let loading_data = progress < 0.04;
+        let conduct =
+            if loading_data { Conduct::Idle } else { Conduct::Training { tensor, straggler: None } };
+        return Situation {
+            pod: Some(Pod { team, model, run, rank, gpus: GPUS_PER_NODE, conduct }),
+            fault: None,
+        };
+    }
+    let (xid, message) = FAULTS[rng.usize(..FAULTS.len())];
+    let fault = Fault { gpu: rng.usize(..GPUS_PER_NODE), xid, message };
+    Situation { pod: None, fault: (rank == 0 && rng.u32(..12) == 0).then_some(fault) }
+}

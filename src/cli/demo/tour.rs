@@ -1,0 +1,74 @@
+//! The questions that the demo suggests, as commands ready to paste.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use indicatif::HumanCount;
+
+use super::schedule::GPUS_PER_NODE;
+use crate::cli::query::DEFAULT_URL;
+
+/// The question, further flags, and the query.
+const QUESTIONS: [(&str, &str, &str); 9] = [
+    (
+        "GPU-hours by team over the last day; the row without a team is unallocated",
+        "",
+        "sort_desc(round(sum_over_time(count by (namespace) (DCGM_FI_DEV_GPU_UTIL)[1d:5m]) / 12))",
+    ),
+    (
+        "Which GPUs are allocated, but have been idle for 30 minutes?",
+        "",
+        r#"max by (namespace, pod, Hostname, gpu) (max_over_time(DCGM_FI_DEV_GPU_UTIL{pod!=""}[30m]) and DCGM_FI_DEV_GPU_UTIL) == 0"#,
+    ),
+    (
+        "Which GPU slows its job? Its clock is over 10% below the median",
+        "",
+        r#"round(avg by (pod, Hostname, gpu) (avg_over_time(DCGM_FI_DEV_SM_CLOCK{pod=~"llm-70b.*"}[10m]))) < 0.9 * scalar(quantile(0.5, DCGM_FI_DEV_SM_CLOCK{pod=~"llm-70b.*"}))"#,
+    ),
+    (
+        "Is a job hung? Fully utilised for 10 minutes, with no tensor work",
+        "",
+        "count by (namespace, pod) (min_over_time(DCGM_FI_DEV_GPU_UTIL[10m]) > 95 and max_over_time(DCGM_FI_PROF_PIPE_TENSOR_ACTIVE[10m]) < 0.01)",
+    ),
+    (
+        "Which GPUs raised an XID in the last day?",
+        "",
+        "max by (Hostname, gpu, err_msg) (max_over_time(DCGM_FI_DEV_XID_ERRORS[1d])) > 0",
+    ),
+    ("Which GPUs give blank readings?", "", "max by (Hostname, gpu) (DCGM_FI_DEV_GPU_UTIL > 100)"),
+    (
+        "Tensor activity of each training job, in percent",
+        "",
+        "sort_desc(round(100 * avg by (label_jobset_sigs_k8s_io_jobset_name) (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE * on (namespace, pod) group_left (label_jobset_sigs_k8s_io_jobset_name) kube_pod_labels)))",
+    ),
+    (
+        "The busiest nodes on InfiniBand, in gigabits a second",
+        "",
+        "topk(3, round(sum by (node) (rate(node_infiniband_port_data_transmitted_bytes_total[5m])) * 8 / 1e9))",
+    ),
+    (
+        "The fleet's power over the last hour, in kilowatts",
+        " --start -1h --step 10m",
+        "round(sum(DCGM_FI_DEV_POWER_USAGE < 1e4) / 1000)",
+    ),
+];
+
+pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let url = format!("http://{address}");
+    let server = if url == DEFAULT_URL { String::new() } else { format!(" --url {url}") };
+    // As it was typed, since it may not be on the PATH.
+    let program =
+        std::env::args_os().next().map_or("luciola".into(), |name| name.to_string_lossy().into_owned());
+    let questions = QUESTIONS
+        .map(|(question, flags, query)| format!("# {question}\n{program} query{server}{flags} '{query}'"));
+    format!(
+        "Loaded {samples} samples: {hours} h of {gpus} GPUs on {nodes} nodes. Try these in another terminal:\n\n\
+         {questions}\n\n\
+         Live samples are flowing. Grafana can use {url} as a Prometheus data source. Ctrl-C stops the demo.",
+        samples = HumanCount(samples as u64),
+        gpus = nodes as usize * GPUS_PER_NODE,
+        questions = questions.join("\n\n"),
+    )
+}

@@ -1,0 +1,12 @@
+//! Tests of the `luciola` binary, as its users meet it: each starts its own server on a free
+//! loopback port, in its own folder.
+
+mod commands;
+mod crash;
+mod federate;
+mod grafana;
+mod harness;
+mod lifecycle;
+mod queries;
+mod wire;
+mod writes;
