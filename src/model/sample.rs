@@ -26,7 +26,7 @@ pub struct Exemplar {
 }
 
 /// What an exporter says of a metric family. `kind` is Prometheus' word for its type: "counter".
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Metadata {
     pub family: String,
     pub kind: String,

@@ -1,0 +1,230 @@
+//! The one thread that writes to a workspace. It takes every batch that is waiting, logs them in
+//! one record, syncs, adds them to the head, and only then acknowledges.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::head::{Head, HeadData};
+use super::index::LocalId;
+use super::log::{self, Segment};
+use super::state::State;
+use super::{Result, StorageError, record};
+use crate::model::{BatchSeries, Metadata, WriteBatch};
+
+const MAX_HEAD_AGE: Duration = Duration::from_secs(3600);
+const MAX_GROUP_BYTES: usize = 32 << 20;
+const MAX_METADATA: usize = 100_000;
+/// How long writes wait for a flush that has fallen behind, before they are refused.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
+
+pub enum Command {
+    Write(Write),
+    /// Closes the head, so that it can be flushed.
+    Rotate(oneshot::Sender<()>),
+    /// Closes the head and ends the thread.
+    Stop(oneshot::Sender<()>),
+}
+
+pub struct Write {
+    pub batch: WriteBatch,
+    pub reply: oneshot::Sender<Result<()>>,
+    /// Its share of the queue, given back when it is dropped.
+    pub _room: OwnedSemaphorePermit,
+}
+
+pub struct Committer {
+    state: Arc<State>,
+    head: Arc<Head>,
+    segment: Segment,
+    /// How many of the head's series its segment knows.
+    logged_series: usize,
+    first_write: Option<Instant>,
+    /// Series of the last head that this one has not met yet. They count as active, so that a
+    /// flood of new series cannot take their places.
+    carried: HashSet<u64>,
+    known_metadata: HashSet<Metadata>,
+    /// Since when the head has been full with no room to close it.
+    stalled: Option<Instant>,
+}
+
+impl Committer {
+    /// Takes over the last head of `state`, which must be empty.
+    pub fn new(state: Arc<State>, head: Arc<Head>, known_metadata: Vec<Metadata>) -> Committer {
+        Committer {
+            segment: Segment::new(state.objects.local_path(&log::segment_name(head.generation))),
+            state,
+            head,
+            logged_series: 0,
+            first_write: None,
+            carried: HashSet::default(),
+            known_metadata: known_metadata.into_iter().collect(),
+            stalled: None,
+        }
+    }
+
+    pub fn run(mut self, commands: mpsc::Receiver<Command>) {
+        loop {
+            let mut next = match commands.recv_timeout(Duration::from_secs(10)) {
+                Ok(command) => Some(command),
+                Err(mpsc::RecvTimeoutError::Timeout) => None,
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            };
+            let (mut group, mut bytes) = (vec![], 0);
+            while let Some(Command::Write(write)) =
+                next.take_if(|command| matches!(command, Command::Write(_)))
+            {
+                bytes += write.batch.memory();
+                group.push(write);
+                next = if bytes < MAX_GROUP_BYTES { commands.try_recv().ok() } else { None };
+            }
+            if !group.is_empty() {
+                let outcomes = self.wait_for_room().and_then(|()| self.commit(&group));
+                let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); group.len()]);
+                group.into_iter().zip(outcomes).for_each(|(write, outcome)| drop(write.reply.send(outcome)));
+            }
+            match next {
+                Some(Command::Rotate(done)) => {
+                    self.rotate();
+                    let _ = done.send(());
+                }
+                Some(Command::Stop(done)) => {
+                    self.rotate();
+                    let _ = done.send(());
+                    return;
+                }
+                _ if self.is_due() && self.state.oldest_closed_head().is_none() => self.rotate(),
+                _ => {}
+            }
+        }
+    }
+
+    /// A flush writes every series' labels again, so it waits until the samples outweigh them.
+    fn is_due(&self) -> bool {
+        const SERIES_BYTES_THAT_NEVER_DELAY: usize = 1 << 20;
+        let (data, settings) = (self.head.data.read(), &self.state.settings);
+        let outweighs = data.sample_bytes() + SERIES_BYTES_THAT_NEVER_DELAY >= data.series_bytes();
+        (data.sample_bytes() >= settings.flush_bytes && outweighs)
+            || self.is_full(&data)
+            || self.first_write.is_some_and(|first| first.elapsed() >= MAX_HEAD_AGE)
+    }
+
+    fn is_full(&self, data: &HeadData) -> bool {
+        data.sample_bytes() + data.series_bytes() >= self.state.settings.head_bytes
+    }
+
+    fn wait_for_room(&mut self) -> Result<()> {
+        let is_overdue = |committer: &Committer| {
+            let data = committer.head.data.read();
+            let generous = committer.state.settings.flush_bytes.max(data.series_bytes()).saturating_mul(2);
+            committer.is_full(&data) || data.sample_bytes() >= generous.max(MAX_GROUP_BYTES)
+        };
+        while is_overdue(self) {
+            if self.state.oldest_closed_head().is_none() {
+                self.rotate();
+                break;
+            }
+            if self.stalled.get_or_insert_with(Instant::now).elapsed() >= FLUSH_PATIENCE {
+                let cause = "samples arrive faster than they can be flushed, or flushing fails: see the log";
+                return Err(StorageError::Unavailable(cause.to_owned()));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.stalled = None;
+        Ok(())
+    }
+
+    fn rotate(&mut self) {
+        let closed = self.head.clone();
+        let data = closed.data.read();
+        if data.is_empty() {
+            return;
+        }
+        self.carried = data.index.fingerprints().iter().map(|fingerprint| fingerprint.short()).collect();
+        self.head = Arc::new(Head::new(closed.generation + 1));
+        self.segment = Segment::new(self.state.objects.local_path(&log::segment_name(self.head.generation)));
+        (self.logged_series, self.first_write) = (0, None);
+        self.state.open_head(self.head.clone());
+    }
+
+    /// Returns what to tell each writer.
+    fn commit(&mut self, group: &[Write]) -> Result<Vec<Result<()>>> {
+        let head = self.head.clone();
+        let (mut samples, mut metadata) = (vec![], vec![]);
+        let outcomes = group.iter().map(|write| {
+            let admitted = self.admit(&mut head.data.write(), &write.batch, &mut samples);
+            admitted.and(self.admit_metadata(&write.batch, &mut metadata))
+        });
+        let outcomes = outcomes.collect();
+        if samples.is_empty() && metadata.is_empty() {
+            return Ok(outcomes);
+        }
+
+        // Readers may go on while the disk works.
+        let data = head.data.upgradable_read();
+        let logged =
+            self.segment.append(|out| record::encode(out, &data, self.logged_series, &samples, &metadata));
+        if let Err(error) = logged {
+            metadata.iter().for_each(|entry| _ = self.known_metadata.remove(entry));
+            return Err(error);
+        }
+        self.logged_series = data.index.len();
+        self.first_write.get_or_insert_with(Instant::now);
+        self.state.counters.log_syncs.fetch_add(1, Ordering::Relaxed);
+
+        let mut data = parking_lot::RwLockUpgradableReadGuard::upgrade(data);
+        samples.iter().for_each(|(id, series)| data.append(*id, series.floats, series.extras));
+        data.metadata.extend(metadata);
+        Ok(outcomes)
+    }
+
+    /// Finds or creates each series of the batch, up to the limit.
+    fn admit<'a>(
+        &mut self,
+        head: &mut HeadData,
+        batch: &'a WriteBatch,
+        samples: &mut Vec<(LocalId, BatchSeries<'a>)>,
+    ) -> Result<()> {
+        let (limit, mut outcome) = (self.state.settings.max_active_series, Ok(()));
+        for series in batch.series() {
+            let id = head.find(series.fingerprint).or_else(|| {
+                let has_room = self.carried.remove(&series.fingerprint.short())
+                    || head.index.len() + self.carried.len() < limit;
+                has_room.then(|| head.create(series.labels, series.fingerprint))
+            });
+            match id {
+                Some(id) => samples.push((id, series)),
+                None if outcome.is_ok() => {
+                    let cause = format!(
+                        "new series {} refused: the limit of {limit} active series is reached",
+                        series.labels
+                    );
+                    outcome = Err(StorageError::Limit(cause));
+                }
+                None => {}
+            }
+        }
+        outcome
+    }
+
+    fn admit_metadata(&mut self, batch: &WriteBatch, new: &mut Vec<Metadata>) -> Result<()> {
+        for entry in &batch.metadata {
+            if self.known_metadata.contains(entry) {
+                continue;
+            }
+            if self.known_metadata.len() >= MAX_METADATA {
+                let cause = format!(
+                    "metadata of {} refused: the limit of {MAX_METADATA} entries is reached",
+                    entry.family
+                );
+                return Err(StorageError::Limit(cause));
+            }
+            self.known_metadata.insert(entry.clone());
+            new.push(entry.clone());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+use std::fmt::Display;
+
+use super::FORMAT_VERSION;
+
+pub type Result<T> = std::result::Result<T, StorageError>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StorageError {
+    /// Worth a retry: overload, a full disk, shutdown.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A limit refused part of a write; the rest was stored.
+    #[error("{0}")]
+    Limit(String),
+    #[error("{object} is damaged: {cause}")]
+    Damaged { object: String, cause: String },
+    /// The folder cannot be served: it is in use, or a newer version wrote it.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl StorageError {
+    pub(super) fn damaged(object: impl Display, cause: impl Display) -> StorageError {
+        StorageError::Damaged { object: object.to_string(), cause: cause.to_string() }
+    }
+
+    pub(super) fn io(action: &str, object: impl Display, cause: impl Display) -> StorageError {
+        StorageError::Unavailable(format!("cannot {action} {object}: {cause}"))
+    }
+
+    pub(super) fn closed() -> StorageError {
+        StorageError::Unavailable("the store is shutting down".to_owned())
+    }
+}
+
+impl From<tokio::task::JoinError> for StorageError {
+    fn from(error: tokio::task::JoinError) -> StorageError {
+        StorageError::Unavailable(format!("a storage task failed: {error}"))
+    }
+}
+
+pub(super) fn check_version(object: impl Display, version: u32) -> Result<()> {
+    if version == FORMAT_VERSION {
+        return Ok(());
+    }
+    Err(StorageError::Refused(format!(
+        "{object} has format version {version}, and this Luciola reads version {FORMAT_VERSION}: upgrade it"
+    )))
+}

@@ -1,0 +1,137 @@
+//! The samples of one log segment, in memory until they are flushed.
+
+pub mod stream;
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use hashbrown::HashTable;
+use parking_lot::RwLock;
+
+use self::stream::StreamState;
+use super::index::{LabelIndex, LocalId};
+use super::series::LooseSamples;
+use crate::model::{Extra, Fingerprint, LabelsRef, Metadata, TimeRange, Timestamp};
+
+pub struct Head {
+    /// The number of its log segment.
+    pub generation: u64,
+    pub data: RwLock<HeadData>,
+}
+
+#[derive(Default)]
+pub struct HeadData {
+    pub index: LabelIndex,
+    pub metadata: BTreeSet<Metadata>,
+    ids: HashTable<LocalId>,
+    series: Vec<HeadSeries>,
+    /// Few series have any, so they stay out of `HeadSeries`.
+    extras: HashMap<LocalId, Vec<u8>>,
+    sample_count: u64,
+    sample_bytes: usize,
+}
+
+struct HeadSeries {
+    floats: Vec<u8>,
+    state: StreamState,
+    /// Of its floats and histograms.
+    range: TimeRange,
+}
+
+impl Head {
+    pub fn new(generation: u64) -> Head {
+        Head { generation, data: RwLock::default() }
+    }
+}
+
+impl HeadData {
+    #[inline]
+    pub fn find(&self, fingerprint: Fingerprint) -> Option<LocalId> {
+        self.ids.find(fingerprint.short(), |&id| self.index.fingerprint(id) == fingerprint).copied()
+    }
+
+    /// Adds a series. No query sees it until it has a sample.
+    pub fn create(&mut self, labels: LabelsRef, fingerprint: Fingerprint) -> LocalId {
+        let id = self.index.insert(labels, fingerprint);
+        self.ids.insert_unique(fingerprint.short(), id, |&id| self.index.fingerprint(id).short());
+        self.series.push(HeadSeries {
+            floats: vec![],
+            state: StreamState::default(),
+            range: TimeRange::EMPTY,
+        });
+        id
+    }
+
+    pub fn append(&mut self, id: LocalId, floats: &[(Timestamp, f64)], extras: &[Extra]) {
+        const ROOM_FOR_ONE_SAMPLE: usize = 18;
+        let series = &mut self.series[id as usize];
+        let capacity = series.floats.capacity();
+        for &(time, value) in floats {
+            if series.floats.capacity() - series.floats.len() < ROOM_FOR_ONE_SAMPLE {
+                // Doubling would leave a quarter of the head unused.
+                series.floats.reserve_exact(48.max(series.floats.len() / 3).max(floats.len()));
+            }
+            series.state.write(&mut series.floats, time, value);
+            series.range.include(time);
+        }
+        self.sample_bytes += series.floats.capacity() - capacity;
+        self.sample_count += floats.len() as u64;
+        for extra in extras {
+            let bytes = self.extras.entry(id).or_default();
+            let capacity = bytes.capacity();
+            stream::write_extra(bytes, extra);
+            self.sample_bytes += bytes.capacity() - capacity;
+            if let Extra::Histogram(time, _) = extra {
+                series.range.include(*time);
+                self.sample_count += 1;
+            }
+        }
+    }
+
+    /// Adds all that the series holds to `out`.
+    pub fn read(&self, id: LocalId, out: &mut LooseSamples) {
+        let (mut input, mut state) = (self.series[id as usize].floats.as_slice(), StreamState::default());
+        while let Some(sample) = state.read(&mut input) {
+            out.floats.push(sample);
+        }
+        if let Some(mut input) = self.extras.get(&id).map(Vec::as_slice) {
+            while let Some(extra) = stream::read_extra(&mut input) {
+                out.push(extra);
+            }
+        }
+    }
+
+    pub fn range(&self, id: LocalId) -> TimeRange {
+        self.series[id as usize].range
+    }
+
+    pub fn whole_range(&self) -> TimeRange {
+        self.series.iter().fold(TimeRange::EMPTY, |all, series| all.union(series.range))
+    }
+
+    pub fn has_extras(&self, id: LocalId) -> bool {
+        self.extras.contains_key(&id)
+    }
+
+    /// A rough count of the series' samples, for sharing out work.
+    pub fn weight(&self, id: LocalId) -> u64 {
+        (self.series[id as usize].floats.len() + self.extras.get(&id).map_or(0, Vec::len)) as u64 / 3
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty() && self.metadata.is_empty()
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        self.sample_count
+    }
+
+    pub fn sample_bytes(&self) -> usize {
+        self.sample_bytes
+    }
+
+    /// What the series cost before any sample.
+    pub fn series_bytes(&self) -> usize {
+        self.index.memory() + self.series.len() * (size_of::<HeadSeries>() + 2 * size_of::<LocalId>())
+    }
+}

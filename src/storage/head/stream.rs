@@ -1,0 +1,127 @@
+//! The byte encoding of samples in the head and the log: about three bytes for a typical float.
+
+use crate::model::{Exemplar, Extra, Histogram, LabelsRef, Timestamp, varint};
+use crate::storage::decimal::Scale;
+
+/// The low two bits of a sample's first varint say how its value follows. The rest is the change
+/// in the gap between samples.
+const SAME: u64 = 0;
+const DIFFERENCE: u64 = 1;
+const RESCALED: u64 = 2;
+const RAW: u64 = 3;
+
+/// What the next float sample is written or read against.
+#[derive(Clone, Copy, Default)]
+pub struct StreamState {
+    time: i64,
+    gap: i64,
+    value: f64,
+    integer: i64,
+    scale: Scale,
+    started: bool,
+}
+
+impl StreamState {
+    /// For a stream whose first sample is near `time`.
+    pub fn near(time: Timestamp) -> StreamState {
+        StreamState { time: time.0, ..StreamState::default() }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, gap: i64) {
+        self.time = self.time.wrapping_add(gap);
+        self.gap = if self.started { gap } else { 0 };
+        self.started = true;
+    }
+
+    /// Times must lie within 2^59 ms of 1970.
+    #[inline]
+    pub fn write(&mut self, out: &mut Vec<u8>, time: Timestamp, value: f64) {
+        let gap = time.0.wrapping_sub(self.time);
+        let header = varint::zigzag(gap.wrapping_sub(self.gap)) << 2;
+        self.advance(gap);
+        if value.to_bits() == self.value.to_bits() {
+            varint::put(out, header | SAME);
+        } else if let Some(integer) = self.scale.to_integer(value) {
+            varint::put(out, header | DIFFERENCE);
+            varint::put_signed(out, integer - self.integer);
+            self.integer = integer;
+        } else if let Some((scale, integer)) = Scale::of(value) {
+            varint::put(out, header | RESCALED);
+            out.push(scale.places());
+            varint::put_signed(out, integer);
+            (self.scale, self.integer) = (scale, integer);
+        } else {
+            varint::put(out, header | RAW);
+            out.extend_from_slice(&value.to_le_bytes());
+        }
+        self.value = value;
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, input: &mut &[u8]) -> Option<(Timestamp, f64)> {
+        let header = varint::take(input)?;
+        self.advance(self.gap.wrapping_add(varint::unzigzag(header >> 2)));
+        match header & 3 {
+            SAME => {}
+            DIFFERENCE => {
+                self.integer = self.integer.wrapping_add(varint::take_signed(input)?);
+                self.value = self.scale.to_float(self.integer);
+            }
+            RESCALED => {
+                self.scale = Scale::new(*input.split_off_first()?)?;
+                self.integer = varint::take_signed(input)?;
+                self.value = self.scale.to_float(self.integer);
+            }
+            _ => self.value = varint::take_f64(input)?,
+        }
+        Some((Timestamp(self.time), self.value))
+    }
+}
+
+const HISTOGRAM: u8 = 0;
+const START: u8 = 1;
+const EXEMPLAR: u8 = 2;
+
+pub fn write_extra(out: &mut Vec<u8>, extra: &Extra) {
+    let mut body = vec![];
+    let (kind, time) = match extra {
+        Extra::Histogram(time, histogram) => {
+            histogram.encode(&mut body);
+            (HISTOGRAM, *time)
+        }
+        Extra::Start { time, start } => {
+            varint::put_signed(&mut body, start.0);
+            (START, *time)
+        }
+        Extra::Exemplar(exemplar) => {
+            encode_exemplar(exemplar, &mut body);
+            (EXEMPLAR, exemplar.time)
+        }
+    };
+    out.push(kind);
+    varint::put_signed(out, time.0);
+    varint::put_bytes(out, &body);
+}
+
+pub fn read_extra(input: &mut &[u8]) -> Option<Extra> {
+    let kind = *input.split_off_first()?;
+    let time = Timestamp(varint::take_signed(input)?);
+    let mut body = varint::take_bytes(input)?;
+    match kind {
+        HISTOGRAM => Some(Extra::Histogram(time, Box::new(Histogram::decode(body)?))),
+        START => Some(Extra::Start { time, start: Timestamp(varint::take_signed(&mut body)?) }),
+        EXEMPLAR => decode_exemplar(time, body).map(Extra::Exemplar),
+        _ => None,
+    }
+}
+
+pub fn encode_exemplar(exemplar: &Exemplar, out: &mut Vec<u8>) {
+    out.extend_from_slice(&exemplar.value.to_le_bytes());
+    out.extend_from_slice(exemplar.labels.view().encoded());
+}
+
+pub fn decode_exemplar(time: Timestamp, mut bytes: &[u8]) -> Option<Exemplar> {
+    let value = varint::take_f64(&mut bytes)?;
+    Some(Exemplar { time, value, labels: LabelsRef::from_encoded(bytes)?.to_labels() })
+}

@@ -1,0 +1,115 @@
+//! Footers and label indexes of parts, kept in memory up to a budget. Samples are never cached.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::Part;
+use super::chunk::ChunkTable;
+use super::table_reader::Footer;
+use crate::storage::Result;
+use crate::storage::index::LabelIndex;
+use crate::storage::objects::Objects;
+
+/// One row group of a series table. A running query holds on to `chunks` alone.
+#[derive(Clone)]
+pub struct Group {
+    pub index: Arc<LabelIndex>,
+    pub chunks: Arc<ChunkTable>,
+}
+
+pub struct IndexCache {
+    pub objects: Arc<Objects>,
+    budget: usize,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    parts: HashMap<String, Cached>,
+    bytes: usize,
+}
+
+struct Cached {
+    footer: Arc<Footer>,
+    groups: HashMap<usize, Group>,
+}
+
+impl Group {
+    fn memory(&self) -> usize {
+        self.index.memory() + self.chunks.memory()
+    }
+}
+
+impl IndexCache {
+    pub fn new(objects: Arc<Objects>, budget: usize) -> IndexCache {
+        IndexCache { objects, budget, inner: Mutex::default() }
+    }
+
+    pub async fn footer(&self, part: &Part) -> Result<Arc<Footer>> {
+        if let Some(cached) = self.inner.lock().parts.get(&part.name) {
+            return Ok(cached.footer.clone());
+        }
+        let footer = Arc::new(Footer::read(&self.objects, part).await?);
+        let mut inner = self.inner.lock();
+        inner.make_room(self.budget.saturating_sub(footer.memory()));
+        if !inner.parts.contains_key(&part.name) {
+            inner.bytes += footer.memory();
+            inner
+                .parts
+                .insert(part.name.clone(), Cached { footer: footer.clone(), groups: HashMap::default() });
+        }
+        Ok(footer)
+    }
+
+    pub fn cached_group(&self, part: &Part, number: usize) -> Option<Group> {
+        self.inner.lock().parts.get(&part.name)?.groups.get(&number).cloned()
+    }
+
+    /// Reads a group without keeping it, for work that passes over it once.
+    pub async fn read_group(&self, part: &Part, number: usize) -> Result<Group> {
+        if let Some(group) = self.cached_group(part, number) {
+            return Ok(group);
+        }
+        let (index, chunks) = self.footer(part).await?.read_group(&self.objects, part, number).await?;
+        Ok(Group { index: Arc::new(index), chunks: Arc::new(chunks) })
+    }
+
+    pub async fn group(&self, part: &Part, number: usize) -> Result<Group> {
+        let group = self.read_group(part, number).await?;
+        let inner = &mut *self.inner.lock();
+        inner.make_room(self.budget.saturating_sub(group.memory()));
+        if let Some(cached) = inner.parts.get_mut(&part.name)
+            && cached.groups.insert(number, group.clone()).is_none()
+        {
+            inner.bytes += group.memory();
+        }
+        Ok(group)
+    }
+
+    pub fn forget(&self, part: &Part) {
+        self.inner.lock().remove(&part.name);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.inner.lock().bytes
+    }
+}
+
+impl Inner {
+    /// Evicts at random: a query that is larger than the cache then still finds some of its groups,
+    /// where evicting the oldest would leave it none.
+    fn make_room(&mut self, at_most: usize) {
+        while self.bytes > at_most && !self.parts.is_empty() {
+            let victim = self.parts.keys().nth(fastrand::usize(..self.parts.len())).cloned();
+            self.remove(&victim.unwrap_or_default());
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        if let Some(cached) = self.parts.remove(name) {
+            self.bytes -= cached.footer.memory() + cached.groups.values().map(Group::memory).sum::<usize>();
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Reads chunks out of pages: fetches the pages that a run of series needs in few reads, checks
+//! them, and keeps one page of each column open.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::chunk::{Chunk, ChunkTable, PageRef, Slot, Storage};
+use super::column::Codec;
+use super::planes::Planes;
+use super::{File, Part, delta, frames};
+use crate::storage::objects::Objects;
+use crate::storage::series::{grown, offsets_to_floats};
+use crate::storage::{Result, StorageError};
+
+/// Pages this close are fetched in one read.
+const MAX_GAP: u64 = 4 << 10;
+/// The clock column's place after the four sample columns.
+const CLOCKS: usize = 4;
+
+/// A chunk, with the table that its slots point into and the number of its part in the reader.
+#[derive(Clone, Copy)]
+pub struct ChunkRef<'a> {
+    pub part: usize,
+    pub table: &'a ChunkTable,
+    pub chunk: &'a Chunk,
+}
+
+pub struct PageReader {
+    objects: Arc<Objects>,
+    parts: Vec<Arc<Part>>,
+    wanted: Vec<(usize, File, Range<u64>)>,
+    wanted_bytes: usize,
+    /// What was fetched, sorted: the part, the file, the offset there, and the offset in `buffer`.
+    fetched: Vec<(usize, File, u64, usize)>,
+    buffer: Vec<u8>,
+    open: Vec<[OpenPage; 5]>,
+    scratch: Vec<u8>,
+    offsets: Vec<u32>,
+    pub bytes_read: u64,
+}
+
+#[derive(Default)]
+struct OpenPage {
+    page: Option<PageRef>,
+    /// Where the page lies in the buffer; `None` until it has been found and checked since a fetch.
+    bytes: Option<Range<usize>>,
+    planes: Planes,
+    integers: Vec<i64>,
+    blobs: Vec<Vec<u8>>,
+}
+
+impl PageReader {
+    pub fn new(objects: Arc<Objects>, parts: Vec<Arc<Part>>) -> PageReader {
+        let open = parts.iter().map(|_| Default::default()).collect();
+        let (wanted, fetched, buffer, scratch, offsets) = Default::default();
+        PageReader {
+            objects,
+            parts,
+            wanted,
+            wanted_bytes: 0,
+            fetched,
+            buffer,
+            open,
+            scratch,
+            offsets,
+            bytes_read: 0,
+        }
+    }
+
+    /// Notes the chunk's pages for the next `fetch`.
+    pub fn want(&mut self, ChunkRef { part, table, chunk }: ChunkRef) {
+        let clock = (chunk.count > 0).then_some((File::Clocks, chunk.clock));
+        let values = chunk.has_value_page().then_some((File::Samples, chunk.values));
+        for (file, slot) in clock.into_iter().chain(values) {
+            let page = table.page(slot);
+            let entry = (part, file, page.offset..page.offset + u64::from(page.length));
+            if !self.wanted.iter().rev().take(24).any(|recent| *recent == entry) {
+                self.wanted_bytes += page.length as usize;
+                self.wanted.push(entry);
+            }
+        }
+    }
+
+    pub fn wanted_bytes(&self) -> usize {
+        self.wanted_bytes
+    }
+
+    /// Reads the wanted pages, in place of those that were read before.
+    pub async fn fetch(&mut self) -> Result<()> {
+        self.wanted.sort_unstable_by_key(|(part, file, range)| (*part, *file, range.start));
+        self.wanted.dedup_by(|next, run| {
+            let joins = (next.0, next.1) == (run.0, run.1) && next.2.start <= run.2.end + MAX_GAP;
+            if joins {
+                run.2.end = run.2.end.max(next.2.end);
+            }
+            joins
+        });
+        for &(part, ..) in &self.fetched {
+            self.open[part].iter_mut().for_each(|open| open.bytes = None);
+        }
+        self.fetched.clear();
+        let mut filled = 0;
+        for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let (part, file, start) = (runs[0].0, runs[0].1, filled);
+            let ranges: Vec<_> = runs.iter().map(|run| run.2.clone()).collect();
+            for range in &ranges {
+                self.fetched.push((part, file, range.start, filled));
+                filled += (range.end - range.start) as usize;
+            }
+            let target = &mut grown(&mut self.buffer, filled)[start..];
+            self.objects.read_into(&file.of(&self.parts[part].name), &ranges, target).await?;
+        }
+        self.bytes_read += filled as u64;
+        self.wanted.clear();
+        self.wanted_bytes = 0;
+        Ok(())
+    }
+
+    /// Opens the page of `slot`, and returns it with its bytes.
+    #[inline]
+    fn open(&mut self, chunk: ChunkRef, column: usize, slot: Slot) -> Result<(&OpenPage, &[u8])> {
+        let page = chunk.table.page(slot);
+        let open = &self.open[chunk.part][column];
+        if open.page != Some(page) || open.bytes.is_none() {
+            self.load(chunk.part, column, page)?;
+        }
+        let open = &self.open[chunk.part][column];
+        Ok((open, &self.buffer[open.bytes.clone().unwrap_or_default()]))
+    }
+
+    fn load(&mut self, part: usize, column: usize, page: PageRef) -> Result<()> {
+        let (file, codec) = if column == CLOCKS {
+            (File::Clocks, Codec::Delta)
+        } else {
+            (File::Samples, Storage::CODECS[column])
+        };
+        let damaged = |cause: &str| {
+            StorageError::damaged(
+                file.of(&self.parts[part].name),
+                format_args!("{cause} at byte {}", page.offset),
+            )
+        };
+        let run = self.fetched.partition_point(|run| (run.0, run.1, run.2) <= (part, file, page.offset));
+        let (_, _, run_offset, run_start) = self.fetched[run - 1];
+        let start = run_start + (page.offset - run_offset) as usize;
+        let place = start..start + page.length as usize;
+        let bytes = &self.buffer[place.clone()];
+        if crc32c::crc32c(bytes) != page.checksum {
+            return Err(damaged("bad checksum"));
+        }
+        let open = &mut self.open[part][column];
+        if open.page.take() != Some(page) {
+            let count = page.values as usize;
+            let decoded = match codec {
+                Codec::Planes(width) => open.planes.open(bytes, width, count),
+                Codec::Delta => frames::read_whole(bytes, &mut self.scratch)
+                    .and_then(|packed| delta::decode(packed, count, &mut open.integers)),
+                Codec::Bytes => frames::read_whole(bytes, &mut self.scratch)
+                    .and_then(|plain| split_blobs(plain, count, &mut open.blobs)),
+            };
+            decoded.ok_or_else(|| damaged("malformed page"))?;
+        }
+        (open.page, open.bytes) = (Some(page), Some(place));
+        Ok(())
+    }
+
+    pub fn clock(&mut self, chunk: ChunkRef) -> Result<&[i64]> {
+        let Chunk { clock, count, .. } = *chunk.chunk;
+        if count == 0 {
+            return Ok(&[]);
+        }
+        Ok(&self.open(chunk, CLOCKS, clock)?.0.integers[clock.at as usize..][..count as usize])
+    }
+
+    /// Fills `out` with `shift` plus the offsets of a narrow or constant chunk, from its `first` on.
+    pub fn offsets(&mut self, chunk: ChunkRef, first: usize, shift: u32, out: &mut [u32]) -> Result<()> {
+        let Chunk { values, frame, storage, .. } = *chunk.chunk;
+        if storage == Storage::Constant {
+            out.fill(shift);
+        } else {
+            let (open, bytes) = self.open(chunk, Storage::Narrow as usize, values)?;
+            open.planes.read_integers(bytes, values.at as usize + first, frame.bits, shift, out);
+        }
+        Ok(())
+    }
+
+    /// Fills `out` with the values of a chunk of numbers, from its `first` on.
+    pub fn floats(&mut self, chunk: ChunkRef, first: usize, out: &mut [f64]) -> Result<()> {
+        let Chunk { values, frame, storage, .. } = *chunk.chunk;
+        let at = values.at as usize + first;
+        match storage {
+            Storage::Narrow => {
+                let mut buffer = std::mem::take(&mut self.offsets);
+                let offsets = grown(&mut buffer, out.len());
+                self.offsets(chunk, first, 0, offsets)?;
+                offsets_to_floats(offsets, frame, out);
+                self.offsets = buffer;
+            }
+            Storage::Wide => {
+                let integers = &self.open(chunk, storage as usize, values)?.0.integers[at..];
+                out.iter_mut().zip(integers).for_each(|(out, n)| *out = frame.scale.to_float(frame.base + n));
+            }
+            Storage::Double => {
+                let (open, bytes) = self.open(chunk, storage as usize, values)?;
+                open.planes.read_doubles(bytes, at, out);
+            }
+            Storage::Constant | Storage::Bytes => out.fill(frame.scale.to_float(frame.base)),
+        }
+        Ok(())
+    }
+
+    /// Decodes each value in `rows` of a chunk of histograms or exemplars.
+    pub fn blobs<T>(
+        &mut self,
+        chunk: ChunkRef,
+        rows: Range<usize>,
+        decode: impl Fn(usize, &[u8]) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let slot = chunk.chunk.values;
+        let blobs = &self.open(chunk, Storage::Bytes as usize, slot)?.0.blobs[slot.at as usize..];
+        let decoded = rows.map(|row| decode(row, &blobs[row])).collect::<Option<_>>();
+        decoded.ok_or_else(|| {
+            StorageError::damaged(File::Samples.of(&self.parts[chunk.part].name), "malformed value")
+        })
+    }
+}
+
+/// Parquet's PLAIN encoding of byte arrays.
+fn split_blobs(mut plain: &[u8], count: usize, out: &mut Vec<Vec<u8>>) -> Option<()> {
+    out.clear();
+    for _ in 0..count {
+        let length = u32::from_le_bytes(plain.split_off(..4)?.try_into().ok()?);
+        out.push(plain.split_off(..length as usize)?.to_vec());
+    }
+    Some(())
+}

@@ -1,0 +1,297 @@
+//! Writes one part from series that arrive in the store's order.
+
+use foldhash::HashMap;
+use parquet::errors::{ParquetError, Result as ParquetResult};
+
+use super::chunk::{Chunk, PageRef, Slot, Storage, Stream};
+use super::column::{Codec, Column, ColumnFile};
+use super::table_writer::{Row, TableWriter};
+use super::{Extent, File, MetricRange, Part, Run};
+use crate::model::{Day, Fingerprint, Labels, METRIC_NAME, TimeRange, Timestamp};
+use crate::storage::decimal::Scale;
+use crate::storage::head::stream::encode_exemplar;
+use crate::storage::objects::{Objects, Upload};
+use crate::storage::series::{Frame, SeriesData, within};
+use crate::storage::{Result, StorageError};
+
+const CLOCK_SCHEMA: &str = "message clocks { required int64 time (TIMESTAMP(MILLIS, true)); }";
+const SAMPLE_SCHEMA: &str = "message samples {
+    optional int32 narrow; optional int64 wide; optional double float; optional binary bytes;
+}";
+/// Small enough for a one-GPU lookup, large enough that a page's header does not count.
+const CLOCK_PAGE: usize = 2048;
+const SAMPLE_PAGES: [usize; 4] = [16 << 10, 8 << 10, 4 << 10, 64 << 10];
+const MAX_NUMBERS_IN_CHUNK: usize = 32 << 10;
+const MAX_BLOBS_IN_CHUNK: usize = 256;
+/// A group of the series table ends with its metric once it has the first number of rows, and in
+/// any case at the second.
+const GROUP_ROWS: (usize, usize) = (1024, 32 << 10);
+const MAX_REMEMBERED_CLOCKS: usize = 1 << 19;
+
+pub struct PartWriter {
+    name: String,
+    day: Day,
+    run: Run,
+    uploads: Vec<(Upload, Extent)>,
+    table: TableWriter,
+    clocks: ColumnFile,
+    samples: ColumnFile,
+    known_clocks: HashMap<Fingerprint, (u64, Slot)>,
+    rows: Vec<Row>,
+    sample_count: u64,
+    integers: Vec<i64>,
+}
+
+impl From<ParquetError> for StorageError {
+    fn from(error: ParquetError) -> StorageError {
+        StorageError::io("encode", "a Parquet file", error)
+    }
+}
+
+impl PartWriter {
+    pub fn new(objects: &Objects, name: String, day: Day, run: Run) -> Result<PartWriter> {
+        let uploads = File::ALL.iter().map(|file| Ok((objects.upload(&file.of(&name))?, Extent::default())));
+        let columns =
+            Storage::CODECS.into_iter().zip(SAMPLE_PAGES).map(|(codec, size)| Column::new(codec, true, size));
+        Ok(PartWriter {
+            uploads: uploads.collect::<Result<_>>()?,
+            name,
+            day,
+            run,
+            table: TableWriter::new()?,
+            clocks: ColumnFile::new(CLOCK_SCHEMA, vec![Column::new(Codec::Delta, false, CLOCK_PAGE)])?,
+            samples: ColumnFile::new(SAMPLE_SCHEMA, columns.collect())?,
+            known_clocks: HashMap::default(),
+            rows: vec![],
+            sample_count: 0,
+            integers: vec![],
+        })
+    }
+
+    /// Adds what the series holds for this part's day. Its values must be floats.
+    pub async fn add(&mut self, labels: &Labels, series: &SeriesData) -> Result<()> {
+        let new_metric =
+            || self.rows.last().is_some_and(|row| row.labels.get(METRIC_NAME) != labels.get(METRIC_NAME));
+        if self.rows.len() >= GROUP_ROWS.1 || (self.rows.len() >= GROUP_ROWS.0 && new_metric()) {
+            self.close_group().await?;
+        } else if self.samples.row_group_is_full() || self.clocks.row_group_is_full() {
+            self.close_row_groups().await?;
+        }
+
+        let day = self.day.range();
+        let floats = within(&series.times, day, |time| *time);
+        let stale = &series.stale[within(&series.stale, day, |time| *time)];
+        self.add_numbers(
+            labels,
+            Stream::Float,
+            &series.times[floats.clone()],
+            &series.floats()[floats],
+            stale,
+        )?;
+
+        let starts = &series.starts[within(&series.starts, day, |start| start.0)];
+        let (times, values): (Vec<_>, Vec<_>) =
+            starts.iter().map(|(time, start)| (*time, start.0 as f64)).unzip();
+        self.add_numbers(labels, Stream::Start, &times, &values, &[])?;
+
+        let histograms = &series.histograms[within(&series.histograms, day, |sample| sample.0)];
+        self.add_blobs(labels, Stream::Histogram, histograms, |(time, histogram), out| {
+            histogram.encode(out);
+            *time
+        })?;
+        let exemplars = &series.exemplars[within(&series.exemplars, day, |exemplar| exemplar.time)];
+        self.add_blobs(labels, Stream::Exemplar, exemplars, |exemplar, out| {
+            encode_exemplar(exemplar, out);
+            exemplar.time
+        })?;
+        Ok(())
+    }
+
+    fn add_numbers(
+        &mut self,
+        labels: &Labels,
+        stream: Stream,
+        mut times: &[Timestamp],
+        mut values: &[f64],
+        mut stale: &[Timestamp],
+    ) -> ParquetResult<()> {
+        while !times.is_empty() || !stale.is_empty() {
+            let count = times.len().min(MAX_NUMBERS_IN_CHUNK);
+            let markers =
+                times.get(count).map_or(stale.len(), |next| stale.partition_point(|time| time < next));
+            let stored = self.store_numbers(&values[..count])?;
+            self.add_row(labels, stream, &times[..count], &stale[..markers], stored)?;
+            (times, values, stale) = (&times[count..], &values[count..], &stale[markers..]);
+        }
+        Ok(())
+    }
+
+    fn add_blobs<T>(
+        &mut self,
+        labels: &Labels,
+        stream: Stream,
+        items: &[T],
+        encode: impl Fn(&T, &mut Vec<u8>) -> Timestamp,
+    ) -> ParquetResult<()> {
+        for items in items.chunks(MAX_BLOBS_IN_CHUNK) {
+            let mut blobs = vec![vec![]; items.len()];
+            let times: Vec<_> = items.iter().zip(&mut blobs).map(|(item, blob)| encode(item, blob)).collect();
+            let slot = self.samples.columns[Storage::Bytes as usize].push_bytes(self.samples.rows, &blobs)?;
+            self.add_row(labels, stream, &times, &[], (Storage::Bytes, Frame::default(), slot))?;
+        }
+        Ok(())
+    }
+
+    /// Puts the values in the column that holds them in the fewest bits.
+    fn store_numbers(&mut self, values: &[f64]) -> ParquetResult<(Storage, Frame, Slot)> {
+        let (row, columns) = (self.samples.rows, &mut self.samples.columns);
+        let Some(scale) = Scale::fit(values, &mut self.integers) else {
+            let slot =
+                columns[Storage::Double as usize].push_numbers(row, values.iter().map(|v| v.to_bits()))?;
+            return Ok((Storage::Double, Frame::default(), slot));
+        };
+        let integers = &self.integers;
+        let (least, greatest) = bounds(integers.iter().copied());
+        let frame = Frame::spanning(least, greatest, scale);
+        match frame {
+            Some(frame) if frame.bits == 0 => Ok((Storage::Constant, frame, Slot::default())),
+            Some(frame) if !differences_are_much_smaller(integers, frame.bits) => {
+                let offsets = integers.iter().map(|integer| (integer - least) as u64);
+                Ok((Storage::Narrow, frame, columns[Storage::Narrow as usize].push_numbers(row, offsets)?))
+            }
+            _ => {
+                // The base lets this series go on where the page's last one ended, with no jump.
+                let column = &mut columns[Storage::Wide as usize];
+                let step = integers.get(1).map_or(0, |second| second - integers[0]);
+                let last =
+                    column.last_number().map(|last| last as i64).filter(|last| last.unsigned_abs() < 1 << 60);
+                let base = integers[0] - last.map_or(0, |last| last + step);
+                let slot =
+                    column.push_numbers(row, integers.iter().map(|integer| (integer - base) as u64))?;
+                Ok((Storage::Wide, Frame { base, scale, bits: 64 }, slot))
+            }
+        }
+    }
+
+    fn add_row(
+        &mut self,
+        labels: &Labels,
+        stream: Stream,
+        times: &[Timestamp],
+        stale: &[Timestamp],
+        (storage, frame, values): (Storage, Frame, Slot),
+    ) -> ParquetResult<()> {
+        let (clock_row, clock) = self.store_clock(times)?;
+        let mut range = TimeRange::EMPTY;
+        [times.first(), times.last(), stale.first(), stale.last()]
+            .into_iter()
+            .flatten()
+            .for_each(|t| range.include(*t));
+        let chunk =
+            Chunk { stream, storage, count: times.len() as u32, range, frame, clock, values, stale: (0, 0) };
+        let (clock_page, value_page) = (PageRef::default(), PageRef::default());
+        let (labels, stale, sample_row) = (labels.clone(), stale.to_vec(), self.samples.rows);
+        self.rows.push(Row { labels, chunk, stale, sample_row, clock_row, clock_page, value_page });
+        self.samples.rows += times.len() as u64;
+        if matches!(stream, Stream::Float | Stream::Histogram) {
+            self.sample_count += times.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Equal clocks are found by content, and stored once.
+    fn store_clock(&mut self, times: &[Timestamp]) -> ParquetResult<(u64, Slot)> {
+        if times.is_empty() {
+            return Ok((0, Slot::default()));
+        }
+        self.integers.clear();
+        self.integers.extend(times.iter().map(|time| time.0));
+        let content = Fingerprint::of(bytemuck::cast_slice(&self.integers));
+        if let Some(&known) = self.known_clocks.get(&content) {
+            return Ok(known);
+        }
+        if self.known_clocks.len() == MAX_REMEMBERED_CLOCKS {
+            self.known_clocks.clear();
+        }
+        let row = self.clocks.rows;
+        let slot = self.clocks.columns[0].push_numbers(row, times.iter().map(|time| time.0 as u64))?;
+        self.clocks.rows += times.len() as u64;
+        self.known_clocks.insert(content, (row, slot));
+        Ok((row, slot))
+    }
+
+    async fn close_row_groups(&mut self) -> Result<()> {
+        self.clocks.close_row_group()?;
+        self.samples.close_row_group()?;
+        self.upload_columns().await
+    }
+
+    async fn upload_columns(&mut self) -> Result<()> {
+        upload(&mut self.uploads, File::Clocks, self.clocks.drain()).await?;
+        upload(&mut self.uploads, File::Samples, self.samples.drain()).await
+    }
+
+    async fn close_group(&mut self) -> Result<()> {
+        self.close_row_groups().await?;
+        for Row { chunk, clock_page, value_page, .. } in &mut self.rows {
+            if chunk.count > 0 {
+                *clock_page = self.clocks.columns[0].page(chunk.clock.page);
+            }
+            if chunk.has_value_page() {
+                *value_page = self.samples.columns[chunk.storage as usize].page(chunk.values.page);
+            }
+        }
+        let bytes = self.table.write_group(&self.rows)?;
+        self.rows.clear();
+        upload(&mut self.uploads, File::Series, bytes).await
+    }
+
+    /// Makes the files durable.
+    pub async fn finish(mut self) -> Result<Part> {
+        self.close_group().await?;
+        self.clocks.finish()?;
+        self.samples.finish()?;
+        self.upload_columns().await?;
+        let (bytes, footer, groups) = self.table.finish()?;
+        upload(&mut self.uploads, File::Series, bytes).await?;
+        let files = std::array::from_fn(|file| self.uploads[file].1);
+        futures::future::try_join_all(self.uploads.into_iter().map(|(upload, _)| upload.finish())).await?;
+        let ends = groups.first().zip(groups.last());
+        Ok(Part {
+            name: self.name,
+            day: self.day,
+            run: self.run,
+            range: groups.iter().fold(TimeRange::EMPTY, |all, group| all.union(group.range)),
+            metrics: ends
+                .map(|(a, z)| MetricRange(a.metrics.0.clone(), z.metrics.1.clone()))
+                .unwrap_or_default(),
+            samples: self.sample_count,
+            files,
+            footer,
+        })
+    }
+}
+
+async fn upload(uploads: &mut [(Upload, Extent)], file: File, bytes: Vec<u8>) -> Result<()> {
+    let (upload, extent) = &mut uploads[file as usize];
+    extent.extend(&bytes);
+    upload.write(bytes).await
+}
+
+/// The least and the greatest, or zeros where there are none.
+fn bounds(mut integers: impl Iterator<Item = i64>) -> (i64, i64) {
+    let first = integers.next().unwrap_or(0);
+    integers.fold((first, first), |(least, greatest), integer| (least.min(integer), greatest.max(integer)))
+}
+
+/// True of counters. Each block of the delta encoding has its own width, so a reset costs little.
+fn differences_are_much_smaller(integers: &[i64], bits: u8) -> bool {
+    const MARGIN_IN_BITS: usize = 6;
+    let width = |block: &[i64]| {
+        let (least, greatest) = bounds(block.windows(2).map(|pair| pair[1] - pair[0]));
+        (64 - greatest.abs_diff(least).leading_zeros()) as usize * block.len()
+    };
+    bits > 8
+        && integers.chunks(128).map(width).sum::<usize>()
+            < (usize::from(bits) - MARGIN_IN_BITS) * integers.len()
+}

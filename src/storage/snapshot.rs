@@ -1,0 +1,200 @@
+//! A fixed view of one workspace, and the step from matchers to a `Selection`.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use hashbrown::HashTable;
+
+use super::Result;
+use super::catalog::Contents;
+use super::head::Head;
+use super::index::{LabelIndex, LocalId, PairId};
+use super::part::{Group, IndexCache, MetricRange, Part};
+use super::selection::{
+    Deleted, Origin, Piece, Selection, SelectionBuilder, Streams, deleted_ranges, is_wanted,
+};
+use crate::model::{Fingerprint, Labels, LabelsBuilder, METRIC_NAME, Matcher, TimeRange, Timestamp};
+
+/// How many groups of series tables are read at once.
+const READ_AHEAD: usize = 4;
+
+/// Holds every sample that was acknowledged before it was taken. Its files stay until it is dropped.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(super) heads: Vec<Arc<Head>>,
+    pub(super) contents: Arc<Contents>,
+    pub(super) cache: Arc<IndexCache>,
+    pub(super) oldest_kept: Timestamp,
+}
+
+/// The labels that a reader needs of each series.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Projection {
+    All,
+    Only(Vec<String>),
+}
+
+/// The series that one origin has for a read, each with a rough count of its samples.
+pub(super) struct Found<'a> {
+    pub origin: Origin,
+    pub index: &'a LabelIndex,
+    pub series: Vec<(LocalId, u64)>,
+}
+
+impl Snapshot {
+    /// Finds the series that pass any selector and may have something in `range`.
+    pub async fn select(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+        projection: &Projection,
+    ) -> Result<(Vec<Labels>, Selection)> {
+        let mut selection = SelectionBuilder::default();
+        let (mut labels, mut fingerprints, mut numbers) =
+            (vec![], Vec::<Fingerprint>::new(), HashTable::new());
+        let add = |Found { origin, index, series }: Found| {
+            let origin = selection.add_origin(origin);
+            let mut projector = Projector::new(index, projection);
+            if numbers.is_empty() {
+                numbers = HashTable::with_capacity(series.len());
+            }
+            for (series, weight) in series {
+                let fingerprint = index.fingerprint(series);
+                let is_same = |&number: &u32| fingerprints[number as usize] == fingerprint;
+                let number = numbers.find(fingerprint.short(), is_same).copied().unwrap_or_else(|| {
+                    let number = labels.len() as u32;
+                    labels.push(projector.labels(series));
+                    fingerprints.push(fingerprint);
+                    numbers.insert_unique(fingerprint.short(), number, |&n| fingerprints[n as usize].short());
+                    number
+                });
+                selection.add(number, Piece { origin, series }, weight);
+            }
+        };
+        self.find(selectors, range, streams, add).await?;
+        Ok((labels, selection.finish(self.cache.objects.clone(), self.kept(range), streams)))
+    }
+
+    fn kept(&self, range: TimeRange) -> TimeRange {
+        TimeRange::new(range.min.max(self.oldest_kept), range.max)
+    }
+
+    /// Visits every origin that has a series for the read: parts from the oldest, then heads.
+    pub(super) async fn find(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+        mut visit: impl FnMut(Found),
+    ) -> Result<()> {
+        let range = self.kept(range);
+        let mut wanted = vec![];
+        for part in &self.contents.parts {
+            if part.range.overlaps(range) && may_hold(&part.metrics, selectors) {
+                let footer = self.cache.footer(part).await?;
+                let groups = footer.groups.iter().enumerate();
+                let groups = groups
+                    .filter(|(_, group)| group.range.overlaps(range) && may_hold(&group.metrics, selectors));
+                wanted.extend(groups.map(|(number, _)| (self.cache.clone(), part.clone(), number)));
+            }
+        }
+        let mut groups = stream::iter(wanted).map(load_group).buffered(READ_AHEAD);
+        while let Some((part, Group { index, chunks })) = groups.next().await.transpose()? {
+            let deleted = self.deleted(&part, &index);
+            let weigh = |series| {
+                let gone = deleted_ranges(&deleted, series);
+                let wanted = chunks.of(series).iter().filter(|chunk| is_wanted(chunk, range, streams, gone));
+                Some((series, wanted.map(|chunk| u64::from(chunk.count)).reduce(|a, b| a + b)?))
+            };
+            let series: Vec<_> = index.matching_any(selectors).into_iter().filter_map(weigh).collect();
+            if !series.is_empty() {
+                visit(Found {
+                    origin: Origin::Group { part, chunks, deleted: Arc::new(deleted) },
+                    index: &index,
+                    series,
+                });
+            }
+        }
+        for head in &self.heads {
+            let data = head.data.read();
+            let has_something = |&series: &LocalId| match streams {
+                Streams::Exemplars => data.has_extras(series),
+                _ => data.range(series).overlaps(range),
+            };
+            let series = data.index.matching_any(selectors).into_iter().filter(has_something);
+            let series: Vec<_> = series.map(|series| (series, data.weight(series))).collect();
+            if !series.is_empty() {
+                visit(Found { origin: Origin::Head(head.clone()), index: &data.index, series });
+            }
+        }
+        Ok(())
+    }
+
+    /// What tombstones hide in one group of a part.
+    pub(super) fn deleted(&self, part: &Part, index: &LabelIndex) -> Deleted {
+        let mut deleted = Deleted::default();
+        for tombstone in
+            self.contents.tombstones.iter().filter(|tombstone| tombstone.parts.contains(&part.name))
+        {
+            for series in index.matching_any(&tombstone.selectors.0) {
+                deleted.entry(series).or_default().push(tombstone.range);
+            }
+        }
+        deleted
+    }
+}
+
+/// A group that is not cached is read in a task of its own, so that several decode at once.
+async fn load_group(
+    (cache, part, number): (Arc<IndexCache>, Arc<Part>, usize),
+) -> Result<(Arc<Part>, Group)> {
+    match cache.cached_group(&part, number) {
+        Some(group) => Ok((part, group)),
+        None => tokio::spawn(async move { Ok((part.clone(), cache.group(&part, number).await?)) }).await?,
+    }
+}
+
+fn may_hold(metrics: &MetricRange, selectors: &[Vec<Matcher>]) -> bool {
+    let passes = |matcher: &Matcher| match matcher.literals() {
+        _ if matcher.name != METRIC_NAME => true,
+        Some(names) => names.iter().any(|name| metrics.contains(name)),
+        None => metrics.0 != metrics.1 || matcher.matches(&metrics.0),
+    };
+    selectors.is_empty() || selectors.iter().any(|matchers| matchers.iter().all(passes))
+}
+
+/// Builds the projected labels of one index's series. Neighbours often come out equal, and then
+/// share one copy.
+struct Projector<'a> {
+    index: &'a LabelIndex,
+    /// Label names by their numbers in the index.
+    kept: Option<Vec<u32>>,
+    builder: LabelsBuilder,
+    pairs: Vec<PairId>,
+    last: (Vec<PairId>, Labels),
+}
+
+impl<'a> Projector<'a> {
+    fn new(index: &'a LabelIndex, projection: &Projection) -> Projector<'a> {
+        let kept = match projection {
+            Projection::All => None,
+            Projection::Only(names) => {
+                Some(names.iter().filter_map(|name| index.name_number(name)).collect())
+            }
+        };
+        Projector { index, kept, builder: LabelsBuilder::default(), pairs: vec![], last: Default::default() }
+    }
+
+    fn labels(&mut self, series: LocalId) -> Labels {
+        let all = self.index.pairs_of(series);
+        let Some(kept) = &self.kept else { return self.index.labels(all, &mut self.builder).to_labels() };
+        self.pairs.clear();
+        self.pairs.extend(all.iter().filter(|&&pair| kept.contains(&self.index.name_number_of(pair))));
+        if self.pairs != self.last.0 {
+            self.last.1 = self.index.labels(&self.pairs, &mut self.builder).to_labels();
+            std::mem::swap(&mut self.pairs, &mut self.last.0);
+        }
+        self.last.1.clone()
+    }
+}
