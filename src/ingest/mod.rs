@@ -4,47 +4,24 @@
 //! series or sample by name and keeps the rest. Everything here is synchronous and knows nothing of
 //! HTTP. It may call `model`.
 
+mod buckets;
+mod checker;
+mod content;
+mod exposition;
+mod otlp;
+pub mod protobuf;
+mod refused;
+mod remote_write;
+#[cfg(test)]
+mod tests;
+
+use checker::Checker;
+pub use content::{Encoding, Format};
+pub use otlp::{otlp_error, otlp_reply};
+pub use refused::Refused;
+pub use remote_write::WireHistogram;
+
 use crate::model::{Interval, Timestamp, WriteBatch};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    RemoteWrite1,
-    RemoteWrite2,
-    OtlpProtobuf,
-    OtlpJson,
-    Text,
-    OpenMetrics,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    Identity,
-    Snappy,
-    Zstd,
-    Gzip,
-}
-
-/// An absent header is passed as "".
-impl Format {
-    /// On the remote write routes.
-    pub fn of_remote_write(content_type: &str) -> Result<Format, IngestError> {
-        todo!()
-    }
-    /// On the OTLP route.
-    pub fn of_otlp(content_type: &str) -> Result<Format, IngestError> {
-        todo!()
-    }
-    /// On the route for text and OpenMetrics bodies, `/api/v1/import/prometheus`.
-    pub fn of_exposition(content_type: &str) -> Result<Format, IngestError> {
-        todo!()
-    }
-}
-
-impl Encoding {
-    pub fn of(format: Format, content_encoding: &str) -> Result<Encoding, IngestError> {
-        todo!()
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -62,7 +39,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Limits {
         Limits {
-            max_body_bytes: 64 << 20,
+            max_body_bytes: 32 << 20,
             max_labels: 256,
             max_label_bytes: 32 << 10,
             max_future: Interval::MINUTE.times(10),
@@ -99,26 +76,6 @@ pub struct Written {
     pub exemplars: u64,
 }
 
-/// What was left out of the batch. It prints as the text of the 400 reply.
-#[derive(Debug, Default)]
-pub struct Refused {
-    /// Samples, histograms and exemplars, or OTLP data points.
-    pub count: u64,
-    causes: Vec<String>,
-}
-
-impl Refused {
-    pub fn is_empty(&self) -> bool {
-        self.causes.is_empty()
-    }
-}
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        todo!()
-    }
-}
-
 /// Samples without a time of their own get `now`; those before `oldest_kept` are refused.
 pub fn decode(
     format: Format,
@@ -128,15 +85,14 @@ pub fn decode(
     now: Timestamp,
     oldest_kept: Timestamp,
 ) -> Result<Decoded, IngestError> {
-    todo!()
-}
-
-/// The content type and body of OTLP's 200 reply, with `partial_success` where anything was refused.
-pub fn otlp_reply(format: Format, refused: &Refused) -> (&'static str, Vec<u8>) {
-    todo!()
-}
-
-/// The content type and body of an OTLP error reply, which is a `google.rpc.Status`.
-pub fn otlp_error(format: Format, message: &str) -> (&'static str, Vec<u8>) {
-    todo!()
+    let body = encoding.unpack(body, limits.max_body_bytes)?;
+    let mut checker = Checker::new(limits, now, oldest_kept);
+    match format {
+        Format::RemoteWrite1 => remote_write::v1::decode(&body, &mut checker),
+        Format::RemoteWrite2 => remote_write::v2::decode(&body, &mut checker),
+        Format::OtlpProtobuf => otlp::decode_protobuf(&body, &mut checker),
+        Format::OtlpJson => otlp::decode_json(&body, &mut checker),
+        Format::Text | Format::OpenMetrics => exposition::decode(format, &body, now, &mut checker),
+    }?;
+    Ok(checker.finish())
 }

@@ -1,10 +1,16 @@
 //! Prometheus' remote read, in both forms. It knows nothing of HTTP, and may call `storage`,
 //! `ingest` and `model`.
 
+mod bits;
+mod chunks;
+mod reply;
+mod request;
+
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
 use crate::storage::{Snapshot, StorageError};
+pub use request::ReadRequest;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -15,8 +21,6 @@ pub enum ReadError {
     Storage(#[from] StorageError),
 }
 
-pub struct ReadRequest;
-
 pub struct ReadReply {
     pub content_type: &'static str,
     pub content_encoding: Option<&'static str>,
@@ -25,13 +29,12 @@ pub struct ReadReply {
 }
 
 impl ReadRequest {
-    /// From a snappy-packed `ReadRequest` message.
-    pub fn decode(body: &[u8]) -> Result<ReadRequest, ReadError> {
-        todo!()
-    }
-
     /// `max_samples` bounds the unstreamed form, which is held in memory whole.
     pub async fn answer(self, snapshot: Snapshot, max_samples: usize) -> Result<ReadReply, ReadError> {
-        todo!()
+        if self.streamed {
+            reply::streamed(self.queries, snapshot).await
+        } else {
+            reply::whole(self.queries, snapshot, max_samples).await
+        }
     }
 }

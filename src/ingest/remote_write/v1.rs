@@ -1,0 +1,112 @@
+//! Remote write 1.0: `prometheus.WriteRequest`. Most samples arrive this way.
+
+use super::{SAMPLE_KEY, histogram, kind_name, read_exemplar, read_sample, read_usual_samples};
+use crate::ingest::IngestError;
+use crate::ingest::checker::{Checker, SentLabels, Series};
+use crate::ingest::protobuf::{self, Damaged};
+use crate::model::{LabelsRef, varint};
+
+const LABEL_KEY: u8 = 0x0a;
+
+pub fn decode(mut request: &[u8], checker: &mut Checker) -> Result<(), IngestError> {
+    let (mut sent, mut exemplar_labels) = (SentLabels::default(), SentLabels::default());
+    let (mut has_series, mut looks_like_v2) = (false, false);
+    while let Some((number, field)) = protobuf::take(&mut request)? {
+        match number {
+            1 => {
+                has_series = true;
+                let message = field.bytes()?;
+                let (series, fields) = match split_canonical_labels(message) {
+                    Some((labels, fields)) => (checker.series(labels)?, fields),
+                    None => {
+                        read_labels(message, &mut sent)?;
+                        (checker.series_as_sent(&mut sent)?, message)
+                    }
+                };
+                read_samples(fields, series, &mut exemplar_labels)?;
+            }
+            3 => read_metadata(field.bytes()?, checker)?,
+            5 => looks_like_v2 = true,
+            _ => {}
+        }
+    }
+    if looks_like_v2 && !has_series {
+        let advice = "a remote write 2.0 body needs Content-Type: application/x-protobuf;proto=io.prometheus.write.v2.Request";
+        return Err(IngestError::Malformed(advice.to_owned()));
+    }
+    Ok(())
+}
+
+/// The labels and the other fields of a series, where the labels all come first and need no repair.
+#[inline]
+fn split_canonical_labels(series: &[u8]) -> Option<(LabelsRef<'_>, &[u8])> {
+    let mut fields = series;
+    while let [LABEL_KEY, rest @ ..] = fields {
+        fields = rest;
+        varint::take_bytes(&mut fields)?;
+    }
+    let mut rest = fields;
+    while !rest.is_empty() {
+        if let [SAMPLE_KEY, length @ 0..0x80, ..] = *rest {
+            rest = rest.get(2 + usize::from(length)..)?;
+        } else if protobuf::take(&mut rest).ok()??.0 == 1 {
+            return None;
+        }
+    }
+    Some((LabelsRef::from_encoded(&series[..series.len() - fields.len()])?, fields))
+}
+
+/// Series and exemplars both keep their labels in field 1.
+fn read_labels<'t>(mut message: &'t [u8], sent: &mut SentLabels<'t>) -> Result<(), Damaged> {
+    sent.clear();
+    while let Some((number, field)) = protobuf::take(&mut message)? {
+        if number == 1 {
+            let (mut label, mut name, mut value): (_, &[u8], &[u8]) = (field.bytes()?, &[], &[]);
+            while let Some((number, field)) = protobuf::take(&mut label)? {
+                match number {
+                    1 => name = field.bytes()?,
+                    2 => value = field.bytes()?,
+                    _ => {}
+                }
+            }
+            sent.push_checked(str::from_utf8(name).ok(), str::from_utf8(value).ok());
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn read_samples<'t>(
+    mut fields: &'t [u8],
+    mut series: Series,
+    exemplar_labels: &mut SentLabels<'t>,
+) -> Result<(), IngestError> {
+    loop {
+        read_usual_samples(&mut fields, &mut series);
+        match protobuf::take(&mut fields)? {
+            Some((2, field)) => read_sample(field.bytes()?, false, &mut series)?,
+            Some((3, field)) => {
+                read_labels(field.bytes()?, exemplar_labels)?;
+                read_exemplar(field.bytes()?, exemplar_labels, &mut series)?;
+            }
+            Some((4, field)) => histogram::read(field.bytes()?, &mut series)?,
+            Some(_) => {}
+            None => return Ok(()),
+        }
+    }
+}
+
+fn read_metadata(mut message: &[u8], checker: &mut Checker) -> Result<(), IngestError> {
+    let (mut kind, [mut family, mut help, mut unit]) = (0, [&[][..]; 3]);
+    while let Some((number, field)) = protobuf::take(&mut message)? {
+        match number {
+            1 => kind = field.integer()?,
+            2 => family = field.bytes()?,
+            4 => help = field.bytes()?,
+            5 => unit = field.bytes()?,
+            _ => {}
+        }
+    }
+    let [family, help, unit] = [family, help, unit].map(String::from_utf8_lossy);
+    checker.describe(&family, kind_name(kind), &help, &unit)
+}
