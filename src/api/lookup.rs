@@ -11,20 +11,20 @@ use super::error::{ApiError, Result};
 use super::params::Params;
 use super::reply::{Envelope, Item, success};
 use super::scope::Scope;
-use super::{App, json, off_thread};
+use super::{App, json};
 use crate::model::{Exemplar, Labels, Matcher};
 use crate::promql::syntax;
 use crate::storage::Source;
 
 pub async fn series(Scope(workspace): Scope, params: Params) -> Result<Response> {
-    let selectors = narrowing(params.required_selectors().await?)?;
+    let selectors = narrowing(params.required_selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
     let series = workspace.snapshot().await?.series(&selectors, range).await?;
     Ok(Envelope::default().list(series, limit))
 }
 
 pub async fn label_names(Scope(workspace): Scope, params: Params) -> Result<Response> {
-    let selectors = narrowing(params.selectors().await?)?;
+    let selectors = narrowing(params.selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
     let names = workspace.snapshot().await?.label_names(&selectors, range).await?;
     Ok(Envelope::default().list(names, limit))
@@ -44,7 +44,7 @@ pub async fn label_values(
     if name.is_empty() {
         return Err(ApiError::BadData(r#"invalid label name: """#.into()));
     }
-    let selectors = narrowing(params.selectors().await?)?;
+    let selectors = narrowing(params.selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
     let values = workspace.snapshot().await?.label_values(&name, &selectors, range).await?;
     Ok(Envelope::default().list(values, limit))
@@ -73,19 +73,15 @@ pub async fn metadata(Scope(workspace): Scope, params: Params) -> Result<Respons
     let at_most = |limit: Option<i64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let families = at_most(params.integer("limit")?);
     let per_family = at_most(params.integer("limit_per_metric")?.filter(|&limit| limit != 0));
-    off_thread(move || {
-        let (mut entries, wanted) = (workspace.metadata(), params.text("metric"));
-        entries.retain(|entry| wanted.is_empty() || entry.family == wanted);
-        entries.sort();
-        let data = entries.chunk_by(|a, b| a.family == b.family).take(families).map(|family| {
-            let entries = family.iter().take(per_family);
-            let entries =
-                entries.map(|entry| json!({"type": entry.kind, "help": entry.help, "unit": entry.unit}));
-            (family[0].family.clone(), entries.collect::<Value>())
-        });
-        Ok(success(data.collect::<Map<_, _>>().into()))
-    })
-    .await
+    let (mut entries, wanted) = (workspace.metadata(), params.text("metric"));
+    entries.retain(|entry| wanted.is_empty() || entry.family == wanted);
+    let data = entries.chunk_by(|a, b| a.family == b.family).take(families).map(|family| {
+        let entries = family.iter().take(per_family);
+        let entries =
+            entries.map(|entry| json!({"type": entry.kind, "help": entry.help, "unit": entry.unit}));
+        (family[0].family.clone(), entries.collect::<Value>())
+    });
+    Ok(success(data.collect::<Map<_, _>>().into()))
 }
 
 pub async fn exemplars(
@@ -97,12 +93,9 @@ pub async fn exemplars(
     if range.is_empty() {
         return Err(ApiError::BadData("end timestamp must not be before start timestamp".into()));
     }
-    let selectors = off_thread(move || {
-        let expr = syntax::parse(params.text("query"), app.engine.features())
-            .map_err(|cause| ApiError::BadData(cause.to_string()))?;
-        Ok(expr.selectors().into_iter().map(|selector| selector.matchers.clone()).collect::<Vec<_>>())
-    })
-    .await?;
+    let expr = syntax::parse(params.text("query"), app.engine.features())
+        .map_err(|cause| ApiError::BadData(cause.to_string()))?;
+    let selectors = Vec::from_iter(expr.selectors().into_iter().map(|selector| selector.matchers.clone()));
     if selectors.is_empty() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }

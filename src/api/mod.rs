@@ -1,9 +1,9 @@
 //! The HTTP interface: routes, parameters, Prometheus' reply shapes, and the statuses of errors.
 //! It may call `promql`, `ingest`, `storage` and `model`.
 //!
-//! Handlers run on the threads that serve sockets, so any work that grows with a request goes to
-//! the engine or through `off_thread`. When a client hangs up its handler is dropped, and with it
-//! its query.
+//! The threads that serve sockets do no work that grows with a request: queries go to the engine,
+//! other reads to `readers`, and decoding and long replies to blocking threads. When a client hangs
+//! up its handler is dropped, and with it its query.
 
 mod admin;
 mod answer;
@@ -18,6 +18,7 @@ mod origin;
 mod params;
 mod query;
 mod read;
+mod readers;
 mod remote_read;
 mod reply;
 mod routes;
@@ -39,16 +40,18 @@ pub struct App {
     engine: Engine,
     memory: usize,
     limits: Limits,
+    readers: readers::Readers,
     writes: write::Admission,
     metrics: metrics::Metrics,
 }
 
 impl App {
     /// `memory` is the whole process's budget, of which requests in flight take a share.
-    pub fn new(store: Store, engine: Engine, memory: usize) -> Arc<App> {
+    pub fn new(store: Store, engine: Engine, memory: usize) -> std::io::Result<Arc<App>> {
         let limits = Limits::default();
         let writes = write::Admission::new(memory, limits.max_body_bytes);
-        Arc::new(App { store, engine, memory, limits, writes, metrics: metrics::Metrics::new() })
+        let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
+        Ok(Arc::new(App { store, engine, memory, limits, readers, writes, metrics }))
     }
 
     pub fn store(&self) -> &Store {
@@ -64,10 +67,4 @@ impl App {
         let service = routes::router(self).into_make_service();
         axum::serve(connection::Listener(listener), service).with_graceful_shutdown(stop).await
     }
-}
-
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> error::Result<T> + Send + 'static,
-) -> error::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -3,14 +3,15 @@
 use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderMap, HeaderName, Method, header};
 
+use super::body;
 use super::error::{ApiError, Result};
-use super::{body, off_thread};
 use crate::model::text::{parse_duration, parse_float};
 use crate::model::{Interval, Matcher, TimeRange, Timestamp};
 use crate::promql::syntax::parse_selector;
 
 const MAX_FORM_BYTES: usize = 10 << 20;
 const MAX_PARAMETERS: usize = 1_000;
+const MAX_REGEX_MIB: usize = 64;
 
 /// How Prometheus' own clients write "no bound". RFC 3339 has no such years.
 const EARLIEST: &str = "-292273086-05-16T16:47:06Z";
@@ -58,8 +59,8 @@ impl Params {
         !self.text(name).is_empty()
     }
 
-    pub fn all(&self, name: &str) -> Vec<String> {
-        self.0.iter().filter(|pair| pair.0 == name).map(|pair| pair.1.clone()).collect()
+    pub fn all(&self, name: &str) -> Vec<&str> {
+        self.0.iter().filter(|pair| pair.0 == name).map(|pair| pair.1.as_str()).collect()
     }
 
     pub fn integer(&self, name: &str) -> Result<Option<i64>> {
@@ -95,15 +96,22 @@ impl Params {
     }
 
     /// Every `match[]`, including any that would select all series.
-    pub async fn selectors(&self) -> Result<Vec<Vec<Matcher>>> {
-        let texts = self.all("match[]");
-        let parse =
-            |text: &String| parse_selector(text).map_err(|cause| ApiError::parameter("match[]", cause));
-        off_thread(move || texts.iter().map(parse).collect()).await
+    pub fn selectors(&self) -> Result<Vec<Vec<Matcher>>> {
+        let mut regex_memory = 0;
+        let parse = |text| {
+            let selector = parse_selector(text).map_err(|cause| ApiError::parameter("match[]", cause))?;
+            regex_memory += selector.iter().map(Matcher::regex_memory).sum::<usize>();
+            if regex_memory > MAX_REGEX_MIB << 20 {
+                let cause = format!("regular expressions need more than the limit of {MAX_REGEX_MIB} MiB");
+                return Err(ApiError::parameter("match[]", cause));
+            }
+            Ok(selector)
+        };
+        self.all("match[]").into_iter().map(parse).collect()
     }
 
-    pub async fn required_selectors(&self) -> Result<Vec<Vec<Matcher>>> {
-        let selectors = self.selectors().await?;
+    pub fn required_selectors(&self) -> Result<Vec<Vec<Matcher>>> {
+        let selectors = self.selectors()?;
         if selectors.is_empty() {
             return Err(ApiError::BadData("no match[] parameter provided".into()));
         }

@@ -11,7 +11,7 @@ use super::error::{ApiError, Result};
 use super::params::Params;
 use super::reply::success;
 use super::scope::Scope;
-use super::{App, answer, off_thread};
+use super::{App, answer};
 use crate::model::Timestamp;
 use crate::promql::{Evaluation, Query, syntax};
 
@@ -38,12 +38,9 @@ pub async fn explain(
 }
 
 pub async fn format(State(app): State<Arc<App>>, _: Scope, params: Params) -> Result<Response> {
-    off_thread(move || {
-        let expr = syntax::parse(params.text("query"), app.engine.features())
-            .map_err(|cause| ApiError::parameter("query", cause))?;
-        Ok(success(syntax::prettify(&expr).into()))
-    })
-    .await
+    let expr = syntax::parse(params.text("query"), app.engine.features())
+        .map_err(|cause| ApiError::parameter("query", cause))?;
+    Ok(success(syntax::prettify(&expr).into()))
 }
 
 async fn run(

@@ -6,12 +6,12 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
-use super::error::PlainError;
+use super::error::{ApiError, PlainError};
 use super::remote_read::ReadRequest;
 use super::scope::Scope;
-use super::{App, body, off_thread};
+use super::{App, body};
 use crate::storage::Source;
 
 const MAX_REQUEST_BYTES: usize = 10 << 20;
@@ -25,9 +25,10 @@ pub async fn read(
     body: Body,
 ) -> Result<Response, PlainError> {
     let body = body::read(body, MAX_REQUEST_BYTES, |_| Ok(())).await?;
-    let request = off_thread(move || Ok(ReadRequest::decode(&body)?)).await?;
+    let request = ReadRequest::decode(&body)?;
     let reply = request.answer(workspace.snapshot().await?, app.memory / BUDGET_BYTES_PER_SAMPLE).await?;
-    let body = reply.body.inspect_err(|error| tracing::error!(%error, "a remote read broke off"));
+    let body = app.readers.stream(reply.body).map(|piece| Ok(piece??));
+    let body = body.inspect_err(|error: &ApiError| tracing::error!(%error, "a remote read broke off"));
     let encoding = reply.content_encoding.map(|encoding| [(header::CONTENT_ENCODING, encoding)]);
     Ok(([(header::CONTENT_TYPE, reply.content_type)], encoding, Body::from_stream(body)).into_response())
 }

@@ -15,7 +15,7 @@ use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove};
 
 use super::error::ApiError;
-use super::{App, admin, federate, lookup, metrics, origin, query, read, status, write};
+use super::{App, admin, federate, lookup, metrics, origin, query, read, readers, status, write};
 
 const INDEX: &str = concat!(
     "Luciola ",
@@ -33,7 +33,11 @@ Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /me
 );
 
 pub fn router(app: Arc<App>) -> Router {
-    let scoped = reads().merge(changes());
+    let on_readers = from_fn_with_state(app.clone(), readers::hand_over);
+    let changes = writes().merge(admin().route_layer(on_readers.clone()));
+    let scoped = queries()
+        .merge(lookups().route_layer(on_readers))
+        .merge(changes.route_layer(from_fn(origin::refuse_other_origins)));
     // A reply that fits one packet gains nothing, and remote read's frames are packed already.
     let worth_packing =
         SizeAbove::new(1024).and(NotForContentType::const_new("application/x-streamed-protobuf"));
@@ -53,11 +57,15 @@ pub fn router(app: Arc<App>) -> Router {
         .with_state(app)
 }
 
-fn reads() -> Router<Arc<App>> {
+fn queries() -> Router<Arc<App>> {
     Router::new()
         .route("/api/v1/query", get_or_post(query::instant))
         .route("/api/v1/query_range", get_or_post(query::range))
         .route("/api/v1/explain", get_or_post(query::explain))
+}
+
+fn lookups() -> Router<Arc<App>> {
+    Router::new()
         .route("/api/v1/format_query", get_or_post(query::format))
         .route("/api/v1/series", get_or_post(lookup::series))
         .route("/api/v1/labels", get_or_post(lookup::label_names))
@@ -72,7 +80,7 @@ fn reads() -> Router<Arc<App>> {
         .route("/federate", get_or_post(federate::federate))
 }
 
-fn changes() -> Router<Arc<App>> {
+fn writes() -> Router<Arc<App>> {
     Router::new()
         .route("/api/v1/write", post(write::remote_write))
         .route("/api/v1/remote_write", post(write::remote_write))
@@ -80,11 +88,14 @@ fn changes() -> Router<Arc<App>> {
         .route("/api/v1/otlp/v1/metrics", post(write::otlp))
         .route("/otlp/v1/metrics", post(write::otlp))
         .route("/api/v1/import/prometheus", post_or_put(write::exposition))
+}
+
+fn admin() -> Router<Arc<App>> {
+    Router::new()
         .route("/api/v1/admin/flush", post_or_put(admin::flush))
         .route("/api/v1/admin/compact", post_or_put(admin::compact))
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
-        .route_layer(from_fn(origin::refuse_other_origins))
 }
 
 fn get_or_post<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<Arc<App>> {

@@ -6,7 +6,6 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
-use super::off_thread;
 use super::params::Params;
 use super::reply::success;
 use super::scope::Scope;
@@ -47,7 +46,7 @@ pub async fn tsdb(Scope(workspace): Scope, params: Params) -> Result<Response> {
         _ => return Err(ApiError::BadData("limit must be a positive number".into())),
     };
     let cardinality = workspace.snapshot().await?.cardinality().await?;
-    off_thread(move || Ok(success(describe(&cardinality, limit)))).await
+    Ok(success(describe(&cardinality, limit)))
 }
 
 fn describe(cardinality: &Cardinality, limit: usize) -> Value {

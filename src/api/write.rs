@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::error::{ApiError, PlainError, Result};
 use super::params::header_text;
 use super::scope::Scope;
-use super::{App, body, off_thread};
+use super::{App, body};
 use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Refused, Written};
 use crate::model::Timestamp;
 use crate::storage::{Sink, Workspace};
@@ -154,8 +154,8 @@ async fn decode(
     (body, _room): (Vec<u8>, OwnedSemaphorePermit),
 ) -> Result<Decoded> {
     let (limits, oldest_kept) = (app.limits.clone(), workspace.oldest_kept());
-    off_thread(move || Ok(ingest::decode(format, encoding, &body, &limits, Timestamp::now(), oldest_kept)?))
-        .await
+    let decode = move || ingest::decode(format, encoding, &body, &limits, Timestamp::now(), oldest_kept);
+    Ok(tokio::task::spawn_blocking(decode).await??)
 }
 
 #[cfg(test)]

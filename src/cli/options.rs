@@ -29,7 +29,8 @@ pub struct Serve {
 #[derive(Args)]
 pub struct ServerOptions {
     /// Where to serve HTTP; port 0 takes any free port
-    #[arg(long, env = "LUCIOLA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090", value_parser = address)]
+    #[arg(long, env = "LUCIOLA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
+    #[arg(value_parser = address)]
     listen: SocketAddr,
     /// Allow --listen beyond loopback, where anyone who can connect may read, write and delete
     #[arg(long, env = "LUCIOLA_ALLOW_REMOTE_WITHOUT_CREDENTIALS", value_parser = BoolishValueParser::new())]
@@ -48,9 +49,10 @@ pub struct ServerOptions {
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     partition_label: Option<String>,
     /// The longest that a query may run
-    #[arg(long, env = "LUCIOLA_QUERY_TIMEOUT", value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    #[arg(long, env = "LUCIOLA_QUERY_TIMEOUT", value_name = "DURATION", default_value = "2m")]
+    #[arg(value_parser = duration)]
     query_timeout: Interval,
-    /// Refuse new series while this many are active
+    /// Refuse new series while this many are active [default: 50000000]
     #[arg(long, env = "LUCIOLA_MAX_ACTIVE_SERIES", value_name = "COUNT")]
     max_active_series: Option<std::num::NonZeroUsize>,
     /// Flush samples to Parquet when they take this much memory [default: a share of --memory]

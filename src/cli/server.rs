@@ -44,8 +44,8 @@ pub fn run(settings: Settings, work: impl AsyncFnOnce(Server) -> Result<()>) -> 
         let (folder, memory) = (store.folder.display().to_string(), store.memory);
         let budget = bytesize::ByteSize(memory as u64);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data = folder, memory = %budget, "starting");
-        let store = Store::open(store).await.with_context(|| format!("cannot open {folder}"))?;
-        let app = App::new(store, engine, memory);
+        let store = Store::open(store).await.context("cannot start")?;
+        let app = App::new(store, engine, memory).context("cannot start threads")?;
         let worked = async {
             let listener = TcpListener::bind(listen).await;
             let listener = listener.with_context(|| format!("cannot listen on {listen} (see --listen)"))?;

@@ -41,7 +41,7 @@ fn flags_that_cannot_be_honoured_are_errors() {
         fails(&mut serve(&flags), cause);
     }
     fails(serve(&[]).env("LUCIOLA_CONFIG", "luciola.yml"), "LUCIOLA_CONFIG");
-    fails(&mut serve(&["--listen", "0.0.0.0:0", "--allow-remote-without-credentials"]), "cannot open");
+    fails(&mut serve(&["--listen", "0.0.0.0:0", "--allow-remote-without-credentials"]), "as the data folder");
 }
 
 #[test]

@@ -80,6 +80,7 @@ fn limit_lookback_stats_and_annotations() {
 fn errors_have_prometheus_statuses_and_name_their_cause() {
     let server = loaded();
     let deep = format!("query={}1{}", "(".repeat(20_000), ")".repeat(20_000));
+    let costly = "match[]={a=~`\\pL{100}`}&".repeat(900);
     let many = "match[]=up&".repeat(2000);
     for (route, params, status, kind, cause) in [
         ("query", "query=sum(", 400, "bad_data", r#"invalid parameter "query": 1:5: parse error"#),
@@ -100,6 +101,7 @@ fn errors_have_prometheus_statuses_and_name_their_cause() {
         ("series", "", 400, "bad_data", "no match[] parameter provided"),
         ("series", "match[]={job=~'.*'}", 400, "bad_data", "at least one non-empty matcher"),
         ("series", &many, 400, "bad_data", "1000 parameters"),
+        ("series", &costly, 400, "bad_data", "limit of 64 MiB"),
         ("labels", "match[]=sum(up)", 400, "bad_data", "parse error"),
         ("format_query", "query=)", 400, "bad_data", "parse error"),
         ("metadata", "limit=few", 400, "bad_data", "limit must be a number"),

@@ -12,10 +12,10 @@ use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 
+use super::App;
 use super::error::PlainError;
 use super::params::{Params, header_text};
 use super::scope::Scope;
-use super::{App, off_thread};
 use crate::model::{Histogram, Labels, METRIC_NAME, TimeRange, Timestamp, Value, is_stale};
 use crate::storage::{RawSeries, Source};
 
@@ -41,7 +41,7 @@ pub async fn federate(
     params: Params,
 ) -> Result<Response, PlainError> {
     let wanted = negotiate(&header_text(&headers, header::ACCEPT));
-    let selectors = params.selectors().await?;
+    let selectors = params.selectors()?;
     let (snapshot, now) = (workspace.snapshot().await?, Timestamp::now());
     let mut found = BTreeMap::new();
     for selector in &selectors {
@@ -51,13 +51,10 @@ pub async fn federate(
             tokio::task::consume_budget().await;
         }
     }
-    let body = off_thread(move || {
-        let samples = found.iter().filter_map(|(labels, (time, value))| expose(labels, *time, value, wanted));
-        let mut samples: Vec<_> = samples.collect();
-        samples.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(if wanted.protobuf { protobuf::encode(&samples) } else { text::encode(&samples) })
-    })
-    .await?;
+    let samples = found.iter().filter_map(|(labels, (time, value))| expose(labels, *time, value, wanted));
+    let mut samples: Vec<_> = samples.collect();
+    samples.sort_by(|a, b| a.name.cmp(&b.name));
+    let body = if wanted.protobuf { protobuf::encode(&samples) } else { text::encode(&samples) };
     let format = if wanted.protobuf { protobuf::CONTENT_TYPE } else { text::CONTENT_TYPE };
     let escaping = if wanted.utf8_names { "allow-utf-8" } else { "underscores" };
     Ok(([(header::CONTENT_TYPE, format!("{format}; escaping={escaping}"))], body).into_response())

@@ -54,7 +54,7 @@ pub fn run(demo: Demo) -> Result<()> {
             server.app.store().workspace(&WorkspaceId::default()).context("no default workspace")?;
         ensure!(
             workspace.snapshot().await?.label_names(&[], TimeRange::ALL).await?.is_empty(),
-            "the folder holds data already, and the demo would mix its own in. Use `luciola serve --data` for it"
+            "the folder holds data already: give the demo an empty one, or use `luciola serve`"
         );
         let now = Timestamp::now();
         let mut fleet = Fleet::new(demo.nodes, now);
