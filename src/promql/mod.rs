@@ -2,6 +2,8 @@
 mod annotations;
 mod features;
 mod functions;
+#[cfg(test)]
+mod script;
 pub mod syntax;
 use crate::model::*;
 use crate::storage::{Source, StorageError};
