@@ -16,6 +16,8 @@ use super::text::{is_plain_label_name, quote};
 
 /// For one regular expression, both as it is read and as it is compiled.
 const MAX_REGEX_BYTES: usize = 10 << 20;
+/// What even the smallest takes, once it has caches to search with.
+const REGEX_OVERHEAD: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MatchOp {
@@ -119,7 +121,10 @@ fn compile(pattern: &str) -> Result<Test, MatcherError> {
             .syntax_error()
             .map_or_else(MatcherError::too_large, |cause| MatcherError::refused(&cause.to_string()))
     })?;
-    Ok(Test::Regex { memory: translation.cost + regex.memory_usage(), regex: Arc::new(regex) })
+    Ok(Test::Regex {
+        memory: REGEX_OVERHEAD + translation.cost + regex.memory_usage(),
+        regex: Arc::new(regex),
+    })
 }
 
 /// `pattern` as a matcher reads it, with its capture groups.
