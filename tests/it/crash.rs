@@ -72,7 +72,8 @@ fn acknowledged_samples_survive_kill_9() {
     assert!(flushes > 0 && compactions > 0, "{flushes} flushes and {compactions} compactions finished");
     server.admin("compact");
     check(KILLS, &read(&server), &durable, &BTreeSet::new());
-    assert_eq!(server.metric("luciola_stored_samples"), Some(durable.len() as f64));
+    let real = durable.values().filter(|&&bits| bits != STALE_BITS).count();
+    assert_eq!(server.metric("luciola_stored_samples"), Some(real as f64), "the files hold each sample once");
 }
 
 /// A sample of a request that got no reply may be there or not.

@@ -1,6 +1,7 @@
 //! Starts servers, and talks to them.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant, SystemTime};
@@ -78,6 +79,14 @@ impl Server {
         self.child.wait().unwrap()
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn limit_file_size(&self, bytes: u64) {
+        let (id, limit) =
+            (self.child.id() as i32, libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY });
+        // SAFETY: `limit` outlives the call, and the old limit is not asked for.
+        assert_eq!(unsafe { libc::prlimit(id, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) }, 0);
+    }
+
     /// Kills the process, if it still runs, and starts another without waiting for it.
     pub fn respawn(&mut self) {
         self.kill();
@@ -120,6 +129,14 @@ fn spawn(home: &TempDir, flags: &[String]) -> Child {
     let mut command = luciola(&[]);
     command.args(flags).args(["--listen", "127.0.0.1:0"]).current_dir(home);
     command.env("TMPDIR", home.path()).env("LUCIOLA_LOG", "info").env("LUCIOLA_MEMORY", "1GiB");
+    // SAFETY: `signal` may be called between fork and exec. A write past `limit_file_size` then fails,
+    // as on a full disk, and does not end the process.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            Ok(())
+        })
+    };
     command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap()
 }
 

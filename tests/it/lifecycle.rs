@@ -85,6 +85,24 @@ fn deleted_samples_are_hidden_at_once_and_then_removed() {
 }
 
 #[test]
+fn a_damaged_file_is_named_and_never_answered_from() {
+    let mut server = Server::start();
+    server.import("x 1 1000\n");
+    server.admin("compact");
+    server.kill();
+    let files = parquet_files(&server.data());
+    for file in &files {
+        let size = std::fs::metadata(file).unwrap().len();
+        std::fs::write(file, vec![0; size as usize]).unwrap();
+    }
+    server.restart();
+    let reply =
+        server.get("/api/v1/query", &[("query", "x"), ("time", "1")]).expect_error(500, "damaged").text();
+    assert!(files.iter().any(|file| reply.contains(file.rsplit('/').next().unwrap())), "{reply}");
+    server.import("y 1\n");
+}
+
+#[test]
 fn retention_hides_refuses_and_removes_old_samples() {
     let (mut server, now) = (Server::start(), now_millis());
     let series = |samples| [floats(&[("__name__", "x")], samples)];

@@ -73,6 +73,24 @@ fn new_series_stop_at_the_limit_and_existing_ones_flow() {
     assert_eq!(server.read_all(), kept);
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_asks_for_retries_and_needs_no_restart() {
+    let mut server = Server::start();
+    let series = ["a", "b", "c"].map(|name| floats(&[("__name__", name)], &[(1000, 1.0)]));
+    server.write(&series[..1]).expect(204);
+
+    server.limit_file_size(10);
+    assert_eq!(server.write(&series[1..]).expect(503).header("retry-after"), "1");
+    server.post("/api/v1/admin/flush", &[]).expect(503);
+    server.write(&series[1..]).expect(503);
+    assert_eq!(server.read_all(), series[..1]);
+
+    server.limit_file_size(libc::RLIM_INFINITY);
+    server.write(&series[1..]).expect(204);
+    server.at_every_stage(|server| assert_eq!(server.read_all(), series));
+}
+
 #[derive(Message)]
 struct Request2 {
     #[prost(string, repeated, tag = 4)]
