@@ -15,28 +15,35 @@ use crate::model::Timestamp;
 const SAMPLE_KEY: u8 = 0x12;
 const NO_START: Timestamp = Timestamp(0);
 
-/// Takes off the front of `fields` the samples that are encoded as nearly all are: a value unless it
-/// is zero, then a time of six bytes (the years 1971 to 2109). `read_sample` is its plain twin.
+/// Reads the leading samples that are encoded as nearly all are, and returns the fields after them.
 #[inline]
-fn read_usual_samples(fields: &mut &[u8], series: &mut Series) {
-    loop {
-        let (value, time, rest) = match **fields {
-            [SAMPLE_KEY, 16, 0x09, a, b, c, d, e, f, g, h, 0x10, t0, t1, t2, t3, t4, t5, ..] => {
-                (f64::from_le_bytes([a, b, c, d, e, f, g, h]), [t0, t1, t2, t3, t4, t5, 0, 0], &fields[18..])
-            }
-            [SAMPLE_KEY, 7, 0x10, t0, t1, t2, t3, t4, t5, ..] => {
-                (0.0, [t0, t1, t2, t3, t4, t5, 0, 0], &fields[9..])
-            }
-            _ => return,
-        };
-        let bytes = u64::from_le_bytes(time);
-        if bytes & 0x8080_8080_8080 != 0x0080_8080_8080 {
-            return;
-        }
-        let time = (0..6).fold(0, |time, i| time | (bytes >> i) & (0x7f << (7 * i)));
-        series.float(Timestamp(time as i64), value, NO_START);
-        *fields = rest;
+fn read_usual_samples<'t>(mut fields: &'t [u8], series: &mut Series) -> &'t [u8] {
+    while let Some((time, value, rest)) = split_usual_sample(fields) {
+        series.float(time, value, NO_START);
+        fields = rest;
     }
+    fields
+}
+
+/// A value unless it is zero, then a time of six bytes (the years 1971 to 2109). `read_sample` is its
+/// plain twin.
+#[inline(always)]
+fn split_usual_sample(fields: &[u8]) -> Option<(Timestamp, f64, &[u8])> {
+    let (value, (sample, rest)) = match fields {
+        [SAMPLE_KEY, 16, 0x09, value @ ..] => {
+            (f64::from_le_bytes(*value.first_chunk()?), fields.split_at_checked(18)?)
+        }
+        [SAMPLE_KEY, 7, ..] => (0.0, fields.split_at_checked(9)?),
+        _ => return None,
+    };
+    // The time's key, then its bytes, of which all but the last say that another follows.
+    let word = u64::from_le_bytes(*sample.last_chunk()?) >> 8;
+    if word & 0x80_8080_8080_80ff != 0x00_8080_8080_8010 {
+        return None;
+    }
+    let pairs = (word >> 8 & 0x007f_007f_007f) | (word >> 9 & 0x3f80_3f80_3f80);
+    let time = (pairs & 0x3fff) | (pairs >> 2 & 0x3fff << 14) | (pairs >> 32 << 28);
+    Some((Timestamp(time as i64), value, rest))
 }
 
 /// Only 2.0 has `start`; in 1.0 its number is an unknown field.

@@ -45,15 +45,22 @@ fn split_canonical_labels(series: &[u8]) -> Option<(LabelsRef<'_>, &[u8])> {
         fields = rest;
         varint::take_bytes(&mut fields)?;
     }
+    let labels = LabelsRef::from_encoded(&series[..series.len() - fields.len()])?;
     let mut rest = fields;
-    while !rest.is_empty() {
-        if let [SAMPLE_KEY, length @ 0..0x80, ..] = *rest {
-            rest = rest.get(2 + usize::from(length)..)?;
-        } else if protobuf::take(&mut rest).ok()??.0 == 1 {
-            return None;
-        }
+    loop {
+        // Fixed steps let the processor run ahead of the lengths that it has yet to load.
+        rest = match rest {
+            [] => return Some((labels, fields)),
+            [SAMPLE_KEY, 16, ..] => rest.get(18..)?,
+            [SAMPLE_KEY, 7, ..] => rest.get(9..)?,
+            _ => skip_other_than_label(rest)?,
+        };
     }
-    Some((LabelsRef::from_encoded(&series[..series.len() - fields.len()])?, fields))
+}
+
+fn skip_other_than_label(mut fields: &[u8]) -> Option<&[u8]> {
+    let (number, _) = protobuf::take(&mut fields).ok()??;
+    (number != 1).then_some(fields)
 }
 
 /// Series and exemplars both keep their labels in field 1.
@@ -82,7 +89,7 @@ fn read_samples<'t>(
     exemplar_labels: &mut SentLabels<'t>,
 ) -> Result<(), IngestError> {
     loop {
-        read_usual_samples(&mut fields, &mut series);
+        fields = read_usual_samples(fields, &mut series);
         match protobuf::take(&mut fields)? {
             Some((2, field)) => read_sample(field.bytes()?, false, &mut series)?,
             Some((3, field)) => {

@@ -32,7 +32,7 @@ pub fn decode(mut request: &[u8], checker: &mut Checker) -> Result<(), IngestErr
         let mut series = checker.series_as_sent(&mut sent)?;
         let (mut fields, mut description, mut native) = (field.bytes()?, Description::default(), false);
         loop {
-            read_usual_samples(&mut fields, &mut series);
+            fields = read_usual_samples(fields, &mut series);
             match protobuf::take(&mut fields)? {
                 Some((2, field)) => read_sample(field.bytes()?, true, &mut series)?,
                 Some((3, field)) => {
