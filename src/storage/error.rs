@@ -17,6 +17,9 @@ pub enum StorageError {
     /// The folder cannot be served: it is in use, or a newer version wrote it.
     #[error("{0}")]
     Refused(String),
+    /// The workspace does not exist, or no longer does.
+    #[error("{0}")]
+    Missing(String),
 }
 
 impl StorageError {

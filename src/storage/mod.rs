@@ -4,6 +4,7 @@
 //! A write goes `commit` → `log` → `head`. `flush` turns a head into `part`s and `compaction` merges
 //! them, each through the `catalog`. A read goes `snapshot` → `selection` → `scan`.
 
+mod blobs;
 mod catalog;
 mod commit;
 mod compaction;
@@ -30,6 +31,7 @@ mod store;
 mod tests;
 mod workspace;
 
+pub use blobs::{BlobInfo, Blobs};
 pub use decimal::Scale;
 pub use error::{Result, StorageError};
 pub use lookup::{Cardinality, RawReader, RawSeries};

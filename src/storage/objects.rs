@@ -14,7 +14,7 @@ use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 
-use super::{Result, StorageError};
+use super::{BlobInfo, Result, StorageError};
 
 /// `object_store` hides names with this mark from listings, and uses it for its own staged files.
 const UNFINISHED_MARK: char = '#';
@@ -93,6 +93,38 @@ impl Objects {
         let location = location(name)?;
         let read = async { self.store.get(&location).await?.bytes().await };
         read.await.map_err(|e| StorageError::io("read", name, e))
+    }
+
+    pub async fn get_if_present(&self, name: &str) -> Result<Option<Bytes>> {
+        let location = location(name)?;
+        let read = async { self.store.get(&location).await?.bytes().await };
+        match read.await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(StorageError::io("read", name, error)),
+        }
+    }
+
+    /// The objects under `folder`, sorted.
+    pub async fn describe(&self, folder: &str) -> Result<Vec<BlobInfo>> {
+        let listing = self.store.list(Some(&location(folder)?)).map_ok(|object| BlobInfo {
+            name: object.location.to_string(),
+            bytes: object.size,
+            version: object.e_tag.unwrap_or_default(),
+        });
+        let mut found: Vec<BlobInfo> =
+            listing.try_collect().await.map_err(|e| StorageError::io("list", folder, e))?;
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(found)
+    }
+
+    pub async fn delete_durably(&self, name: &str) -> Result<()> {
+        self.delete(name).await?;
+        let path = self.local_path(name);
+        path.parent()
+            .filter(|p| p.is_dir())
+            .map_or(Ok(()), sync)
+            .map_err(|e| StorageError::io("delete", name, e))
     }
 
     /// Fills `buffer` with the ranges, one after another. A local read runs on the calling thread,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::blobs::Blobs;
 use super::catalog::{Catalog, Entry, Selectors, Tombstone};
 use super::commit::{Command, Committer, Write};
 use super::compaction::{self, Urgency};
@@ -193,6 +194,10 @@ impl Workspace {
         let mut all = snapshot.contents.metadata.clone();
         snapshot.heads.iter().for_each(|head| all.extend(head.data.read().metadata.iter().cloned()));
         all.into_iter().collect()
+    }
+
+    pub fn blobs(&self) -> Blobs {
+        Blobs(self.jobs.state.objects.clone())
     }
 
     /// Samples before this are outside the retention.
