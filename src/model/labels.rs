@@ -196,7 +196,14 @@ impl LabelsList {
 
 impl Ord for Labels {
     fn cmp(&self, other: &Labels) -> Ordering {
-        self.iter().cmp(other.iter())
+        // The labels that end before the first differing byte are equal, and need not be taken apart.
+        let (ours, theirs) = (self.0.as_chunks::<8>().0, other.0.as_chunks::<8>().0);
+        let same = 8 * ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
+        let (mut rest, mut skipped) = (&self.0[..], 0);
+        while skip_tag_and_take(&mut rest).is_some() && self.0.len() - rest.len() <= same {
+            skipped = self.0.len() - rest.len();
+        }
+        LabelsRef(&self.0[skipped..]).iter().cmp(LabelsRef(&other.0[skipped..]).iter())
     }
 }
 

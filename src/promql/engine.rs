@@ -1,0 +1,172 @@
+//! A query's way from text to answer.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::answer::{Answer, Stats};
+use super::error::{QueryError, Result};
+use super::exec::{Context, Shortcuts};
+use super::plan::{Evaluation, Planner, Root, is_duplicate_error};
+use super::syntax::{self, Expr};
+use super::{Executor, Features, functions::ValueType};
+use crate::model::Interval;
+use crate::storage::{Snapshot, Source};
+
+#[derive(Clone, Debug)]
+pub struct EngineOptions {
+    /// The whole process's budget; queries take their share of it.
+    pub memory: usize,
+    pub features: Features,
+    pub lookback: Interval,
+    /// The step of a subquery that names none.
+    pub subquery_step: Interval,
+    /// A query's own timeout may only be shorter.
+    pub timeout: Duration,
+    pub threads: usize,
+}
+
+impl Default for EngineOptions {
+    fn default() -> EngineOptions {
+        EngineOptions {
+            memory: 4 << 30,
+            features: Features::default(),
+            lookback: Interval::MINUTE.times(5),
+            subquery_step: Interval::MINUTE,
+            timeout: Duration::from_secs(120),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub text: String,
+    pub evaluation: Evaluation,
+    pub lookback: Option<Interval>,
+    pub timeout: Option<Duration>,
+}
+
+pub struct Engine {
+    options: EngineOptions,
+    executor: Arc<Executor>,
+    pub(super) shortcuts: Shortcuts,
+}
+
+/// A parsed query with all that it runs on.
+struct Job {
+    query: Query,
+    expr: Expr,
+    snapshot: Snapshot,
+    context: Context,
+}
+
+impl Engine {
+    pub fn new(options: EngineOptions) -> std::io::Result<Engine> {
+        let executor = Arc::new(Executor::new(options.threads, options.memory / 5 * 2)?);
+        Ok(Engine { options, executor, shortcuts: Shortcuts::ALL })
+    }
+
+    pub fn features(&self) -> Features {
+        self.options.features
+    }
+
+    pub fn lookback(&self) -> Interval {
+        self.options.lookback
+    }
+
+    pub fn executor(&self) -> &Arc<Executor> {
+        &self.executor
+    }
+
+    pub fn memory_in_use(&self) -> usize {
+        self.executor.pool().reserved()
+    }
+
+    /// Runs on the engine's own threads. Dropping the future cancels the query.
+    pub async fn query(&self, source: Arc<dyn Source>, query: Query) -> Result<Answer> {
+        let asked = Instant::now();
+        self.run(source, query, move |mut job| async move {
+            let queued = asked.elapsed();
+            match job.answer(queued).await {
+                // This error shows whole label sets, which a projection has left out.
+                Err(error) if is_duplicate_error(&error) && job.context.shortcuts.projection => {
+                    job.context.shortcuts.projection = false;
+                    job.answer(queued).await
+                }
+                outcome => outcome,
+            }
+        })
+        .await
+    }
+
+    /// The plan as indented text.
+    pub async fn explain(&self, source: Arc<dyn Source>, query: Query) -> Result<String> {
+        self.run(source, query, |job| async move { Ok(job.plan(job.context.fresh()).await?.explain()) }).await
+    }
+
+    async fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+        &self,
+        source: Arc<dyn Source>,
+        query: Query,
+        work: impl FnOnce(Job) -> F + Send + 'static,
+    ) -> Result<T> {
+        let cancelled = CancellationToken::new();
+        let _cancel_on_drop = cancelled.clone().drop_guard();
+        let context = Context {
+            features: self.options.features,
+            lookback: query.lookback.filter(|lookback| lookback.0 > 0).unwrap_or(self.options.lookback),
+            subquery_step: self.options.subquery_step,
+            shortcuts: self.shortcuts,
+            threads: self.executor.threads(),
+            task: self.executor.task(),
+            cancelled,
+            annotations: Default::default(),
+            read: Default::default(),
+        };
+        let timeout = query.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
+        let prepared = async move {
+            let expr = parse(&query, context.features)?;
+            work(Job { query, expr, snapshot: source.snapshot().await?, context }).await
+        };
+        self.executor.run(timeout, prepared).await?
+    }
+}
+
+fn parse(query: &Query, features: Features) -> Result<Expr> {
+    let expr = syntax::parse(&query.text, features).map_err(|error| QueryError::Invalid(error.to_string()))?;
+    match (query.evaluation, expr.value_type()) {
+        (Evaluation::Range { .. }, kind @ (ValueType::Matrix | ValueType::String)) => {
+            Err(QueryError::Invalid(format!(
+                "invalid expression type \"{}\" for range query, must be Scalar or instant Vector",
+                syntax::type_name(kind)
+            )))
+        }
+        _ => Ok(expr),
+    }
+}
+
+impl Job {
+    async fn plan(&self, context: Arc<Context>) -> Result<Root> {
+        Planner::new(context, self.snapshot.clone(), self.query.evaluation).root(&self.expr).await
+    }
+
+    async fn answer(&self, queued: Duration) -> Result<Answer> {
+        let (context, began) = (self.context.fresh(), Instant::now());
+        let root = self.plan(context.clone()).await?;
+        let planning = began.elapsed();
+        let (value, _memory) = root.run().await?;
+        let (warnings, infos) = context.annotations.render(&self.query.text);
+        let stats = Stats {
+            queued,
+            planning,
+            execution: began.elapsed() - planning,
+            series: context.read.series.load(Relaxed),
+            samples: context.read.samples.load(Relaxed),
+            bytes_read: context.read.bytes.load(Relaxed),
+        };
+        Ok(Answer { value, warnings, infos, stats, _memory })
+    }
+}

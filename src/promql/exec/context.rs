@@ -1,0 +1,73 @@
+//! What all parts of one running query share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use datafusion::execution::TaskContext;
+use tokio_util::sync::CancellationToken;
+
+use super::Budget;
+use crate::model::Interval;
+use crate::promql::Features;
+use crate::promql::annotations::Annotations;
+use crate::promql::error::{QueryError, Result};
+
+pub struct Context {
+    pub features: Features,
+    pub lookback: Interval,
+    pub subquery_step: Interval,
+    pub shortcuts: Shortcuts,
+    pub threads: usize,
+    pub task: Arc<TaskContext>,
+    pub cancelled: CancellationToken,
+    pub annotations: Annotations,
+    pub read: ReadCounts,
+}
+
+/// The ways in which a query is made faster. None may change an answer, and tests turn them off to
+/// see that none does.
+#[derive(Clone, Copy)]
+pub struct Shortcuts {
+    /// Read only the labels that the result depends on.
+    pub projection: bool,
+    pub kernels: bool,
+    /// The samples or points that make another partition worth its start.
+    pub work_per_partition: u64,
+}
+
+impl Shortcuts {
+    pub const ALL: Shortcuts = Shortcuts { projection: true, kernels: true, work_per_partition: 50_000 };
+}
+
+#[derive(Default)]
+pub struct ReadCounts {
+    pub series: AtomicU64,
+    pub samples: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+impl Context {
+    /// A copy with no annotations or counts yet.
+    pub fn fresh(&self) -> Arc<Context> {
+        Arc::new(Context {
+            task: self.task.clone(),
+            cancelled: self.cancelled.clone(),
+            annotations: Annotations::default(),
+            read: ReadCounts::default(),
+            ..*self
+        })
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.task.memory_pool())
+    }
+
+    pub fn partitions(&self, work: u64) -> usize {
+        (work / self.shortcuts.work_per_partition).clamp(1, self.threads as u64) as usize
+    }
+
+    /// For loops that can run long without reaching an `await`, where a task is otherwise cancelled.
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.cancelled.is_cancelled() { Err(QueryError::Timeout) } else { Ok(()) }
+    }
+}

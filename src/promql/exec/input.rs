@@ -1,0 +1,105 @@
+//! Runs a plan to its end, all partitions at once.
+
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::TryStreamExt;
+use tokio::task::JoinSet;
+
+use super::batch::Reader;
+use super::{Budget, Line, Plan, Row};
+use crate::promql::error::Result;
+use crate::promql::functions::ValueRef;
+
+/// A plan that is ready to run.
+#[derive(Clone)]
+pub struct Input {
+    pub plan: Plan,
+    pub task: Arc<TaskContext>,
+}
+
+/// A line for each series, by its number.
+pub struct Table {
+    pub lines: Vec<Line>,
+    pub budget: Budget,
+}
+
+impl Input {
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.task.memory_pool())
+    }
+
+    /// Adds each partition's rows to a state of its own. The states come back in the order of the
+    /// partitions, which keeps rounding the same from run to run.
+    pub async fn fold<S: Send + 'static>(
+        &self,
+        start: impl Fn(&mut Budget) -> Result<S>,
+        add: impl Fn(&mut S, u32, Row, &mut Budget) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<(Vec<S>, Budget)> {
+        let add = Arc::new(add);
+        let run = |partition| -> Result<_> {
+            let (mut batches, mut budget) = (self.plan.execute(partition, self.task.clone())?, self.budget());
+            let (mut state, add) = (start(&mut budget)?, add.clone());
+            Ok(async move {
+                while let Some(batch) = batches.try_next().await? {
+                    let mut reader = Reader::new(&batch);
+                    while let Some((series, row)) = reader.next()? {
+                        add(&mut state, series, row, &mut budget)?;
+                    }
+                }
+                Result::Ok((partition, state, budget))
+            })
+        };
+        let (mut tasks, mut done) = (JoinSet::new(), Vec::new());
+        match self.plan.output_partitioning().partition_count() {
+            1 => done.push(run(0)?.await?),
+            count => (0..count).try_for_each(|partition| run(partition).map(|work| _ = tasks.spawn(work)))?,
+        }
+        while let Some(outcome) = tasks.join_next().await {
+            done.push(outcome??);
+        }
+        done.sort_by_key(|done| done.0);
+        let mut total = self.budget();
+        let states = done.into_iter().map(|(_, state, budget)| {
+            total.absorb(budget);
+            state
+        });
+        Ok((states.collect(), total))
+    }
+
+    /// Holds all the rows of `series` series.
+    pub async fn collect(&self, series: usize) -> Result<Table> {
+        let keep = |lines: &mut Vec<(u32, Line)>, series, row: Row, budget: &mut Budget| {
+            let mut line = Line::default();
+            line.add(row, budget)?;
+            lines.push((series, line));
+            Ok(())
+        };
+        let (parts, mut budget) = self.fold(|_| Ok(Vec::new()), keep).await?;
+        budget.spend_on::<Line>(series)?;
+        let mut lines = vec![Line::default(); series];
+        parts.into_iter().flatten().for_each(|(series, line)| lines[series as usize] = line);
+        Ok(Table { lines, budget })
+    }
+}
+
+impl Table {
+    pub fn new(budget: Budget) -> Table {
+        Table { lines: Vec::new(), budget }
+    }
+
+    #[inline]
+    pub fn row(&self, series: u32) -> Row<'_> {
+        self.lines[series as usize].row()
+    }
+
+    /// Puts a point in a line, which may be the one after the last.
+    pub fn set(&mut self, series: u32, step: usize, value: ValueRef) -> Result<()> {
+        if series as usize == self.lines.len() {
+            self.budget.spend_on::<Line>(2)?;
+            self.lines.push(Line::default());
+        }
+        self.lines[series as usize].set(step, value, &mut self.budget)
+    }
+}

@@ -1,0 +1,192 @@
+//! One series over a span of steps, borrowed or owned.
+
+use std::ops::Range;
+
+use super::Budget;
+use crate::model::{Histogram, STALE, is_stale};
+use crate::promql::error::Result;
+use crate::promql::functions::ValueRef;
+
+/// Stands where a step has no float. It is the stale marker, which is never a value in PromQL, so
+/// that kernels need no second array for validity.
+pub const ABSENT: f64 = STALE;
+
+#[inline(always)]
+pub fn is_absent(value: f64) -> bool {
+    is_stale(value)
+}
+
+/// The steps in both spans. It is never reversed.
+#[inline]
+pub fn overlap(a: Range<usize>, b: Range<usize>) -> Range<usize> {
+    let start = a.start.max(b.start);
+    start..a.end.min(b.end).max(start)
+}
+
+/// `values` starts at step `first`, and spans the histograms too, whose steps it marks absent.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub first: usize,
+    pub values: &'a [f64],
+    /// In the order of their steps.
+    pub histograms: &'a [(usize, Histogram)],
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn steps(self) -> Range<usize> {
+        self.first..self.first + self.values.len()
+    }
+
+    /// The values at `steps`, which lie inside its own.
+    #[inline]
+    pub fn values_at(self, steps: Range<usize>) -> &'a [f64] {
+        &self.values[steps.start - self.first..steps.end - self.first]
+    }
+
+    #[inline]
+    pub fn float(self, step: usize) -> Option<f64> {
+        self.values.get(step.wrapping_sub(self.first)).copied().filter(|&value| !is_absent(value))
+    }
+
+    pub fn histogram(self, step: usize) -> Option<&'a Histogram> {
+        self.histograms.binary_search_by_key(&step, |point| point.0).ok().map(|at| &self.histograms[at].1)
+    }
+
+    pub fn get(self, step: usize) -> Option<ValueRef<'a>> {
+        self.float(step).map(ValueRef::Float).or_else(|| self.histogram(step).map(ValueRef::Histogram))
+    }
+
+    #[inline]
+    pub fn floats(self) -> impl Iterator<Item = (usize, f64)> {
+        (self.first..).zip(self.values.iter().copied()).filter(|point| !is_absent(point.1))
+    }
+
+    /// The floats, then the histograms.
+    pub fn points(self) -> impl Iterator<Item = (usize, ValueRef<'a>)> {
+        let histograms = self.histograms.iter().map(|point| (point.0, ValueRef::Histogram(&point.1)));
+        self.floats().map(|(step, value)| (step, ValueRef::Float(value))).chain(histograms)
+    }
+
+    /// The steps of `points`.
+    pub fn present(self) -> impl Iterator<Item = usize> {
+        self.points().map(|point| point.0)
+    }
+}
+
+/// A cell for each step of a span that grows as it is written to.
+#[derive(Clone)]
+pub struct Lane<T> {
+    pub first: usize,
+    pub cells: Vec<T>,
+}
+
+impl<T> Default for Lane<T> {
+    fn default() -> Lane<T> {
+        Lane { first: 0, cells: Vec::new() }
+    }
+}
+
+impl<T: Clone> Lane<T> {
+    #[inline]
+    pub fn steps(&self) -> Range<usize> {
+        self.first..self.first + self.cells.len()
+    }
+
+    #[inline]
+    pub fn get(&self, step: usize) -> Option<&T> {
+        self.cells.get(step.wrapping_sub(self.first))
+    }
+
+    /// The cells of `steps`, of which the new ones are `blank`.
+    #[inline]
+    pub fn cover(&mut self, steps: Range<usize>, blank: T, budget: &mut Budget) -> Result<&mut [T]> {
+        if steps.is_empty() {
+            return Ok(&mut []);
+        }
+        if steps.start < self.first || steps.end > self.first + self.cells.len() {
+            self.widen(steps.clone(), blank, budget)?;
+        }
+        Ok(&mut self.cells[steps.start - self.first..steps.end - self.first])
+    }
+
+    #[inline]
+    pub fn cell(&mut self, step: usize, blank: T, budget: &mut Budget) -> Result<&mut T> {
+        Ok(&mut self.cover(step..step + 1, blank, budget)?[0])
+    }
+
+    fn widen(&mut self, steps: Range<usize>, blank: T, budget: &mut Budget) -> Result<()> {
+        if self.cells.is_empty() {
+            self.first = steps.start;
+        }
+        let (before, after) = (self.first.saturating_sub(steps.start), steps.end.saturating_sub(self.steps().end));
+        budget.spend_on::<T>(before + after)?;
+        self.cells.reserve_exact(before + after);
+        self.cells.resize(self.cells.len() + before + after, blank);
+        self.cells.rotate_right(before);
+        self.first -= before;
+        Ok(())
+    }
+}
+
+impl Lane<bool> {
+    #[inline]
+    pub fn has(&self, step: usize) -> bool {
+        self.get(step) == Some(&true)
+    }
+
+    /// Sets the steps at which `row` has a point.
+    pub fn mark(&mut self, row: Row, budget: &mut Budget) -> Result<()> {
+        let cells = self.cover(row.steps(), false, budget)?;
+        cells.iter_mut().zip(row.values).for_each(|(cell, &value)| *cell |= !is_absent(value));
+        row.histograms.iter().for_each(|point| cells[point.0 - row.first] = true);
+        Ok(())
+    }
+}
+
+/// An owned row.
+#[derive(Clone, Default)]
+pub struct Line {
+    floats: Lane<f64>,
+    histograms: Vec<(usize, Histogram)>,
+}
+
+impl Line {
+    #[inline]
+    pub fn row(&self) -> Row<'_> {
+        Row { first: self.floats.first, values: &self.floats.cells, histograms: &self.histograms }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.floats.cells.is_empty()
+    }
+
+    /// Adds the points of `row`, and says whether any step now had two.
+    pub fn add(&mut self, row: Row, budget: &mut Budget) -> Result<bool> {
+        let shared = overlap(self.row().steps(), row.steps());
+        let clashes = shared.into_iter().any(|step| self.row().get(step).is_some() && row.get(step).is_some());
+        for (cell, &value) in self.floats.cover(row.steps(), ABSENT, budget)?.iter_mut().zip(row.values) {
+            *cell = if is_absent(value) { *cell } else { value };
+        }
+        if !row.histograms.is_empty() {
+            budget.spend(row.histograms.iter().map(|point| point.1.memory()).sum())?;
+            self.histograms.extend_from_slice(row.histograms);
+            self.histograms.sort_by_key(|point| point.0);
+        }
+        Ok(clashes)
+    }
+
+    /// Puts a point at a step that has none.
+    pub fn set(&mut self, step: usize, value: ValueRef, budget: &mut Budget) -> Result<()> {
+        let cell = self.floats.cell(step, ABSENT, budget)?;
+        match value {
+            ValueRef::Float(value) => *cell = value,
+            ValueRef::Histogram(histogram) => {
+                budget.spend(histogram.memory())?;
+                let place = self.histograms.partition_point(|point| point.0 < step);
+                self.histograms.insert(place, (step, histogram.clone()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! The DataFusion nodes that a query is built of, and the rows that flow between them.
+//!
+//! A row is one series over a span of steps. It carries the series' number and no labels, and a
+//! series has at most one row in all of a node's partitions. This module knows no PromQL operator.
+
+mod batch;
+mod budget;
+mod context;
+mod grid;
+mod input;
+mod line;
+pub mod node;
+
+pub use batch::Rows;
+pub use budget::Budget;
+pub use context::{Context, Shortcuts};
+pub use grid::{Grid, Scalar};
+pub use input::{Input, Table};
+pub use line::{ABSENT, Lane, Line, Row, is_absent, overlap};
+pub use node::Plan;

@@ -1,0 +1,86 @@
+//! The threads, the queue and the memory pool that all queries share. They are apart from the
+//! threads that take writes, which a heavy query therefore cannot starve.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::error::{QueryError, Result};
+
+/// Room for the deepest query that the parser lets through. Only what is used is ever resident.
+const STACK_BYTES: usize = 64 << 20;
+/// Running queries take turns on the threads, so that a small one need not wait for a large one.
+const QUERIES_PER_THREAD: usize = 4;
+
+pub struct Executor {
+    /// Taken only on drop.
+    runtime: Option<Runtime>,
+    handle: Handle,
+    turns: Arc<Semaphore>,
+    task: Arc<TaskContext>,
+    threads: usize,
+}
+
+impl Executor {
+    pub(super) fn new(threads: usize, memory: usize) -> std::io::Result<Executor> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("luciola-query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let environment = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory)));
+        Ok(Executor {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+            turns: Arc::new(Semaphore::new(threads * QUERIES_PER_THREAD)),
+            task: Arc::new(TaskContext::default().with_runtime(environment.build_arc()?)),
+            threads,
+        })
+    }
+
+    /// Waits for a turn and runs `work` on the query threads, all within `timeout`. Dropping the
+    /// future cancels the work.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        let (turns, mut task) = (self.turns.clone(), JoinSet::new());
+        let in_turn = async move {
+            let _turn = turns.acquire().await;
+            work.await
+        };
+        task.spawn_on(in_turn, &self.handle);
+        match tokio::time::timeout(timeout, task.join_next()).await {
+            Ok(Some(outcome)) => Ok(outcome?),
+            _ => Err(QueryError::Timeout),
+        }
+    }
+
+    pub fn pool(&self) -> &Arc<dyn MemoryPool> {
+        self.task.memory_pool()
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    pub(super) fn task(&self) -> Arc<TaskContext> {
+        self.task.clone()
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

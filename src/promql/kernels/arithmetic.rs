@@ -1,0 +1,70 @@
+//! Binary operators on runs of floats.
+
+use multiversion::multiversion;
+
+use crate::model::float;
+use crate::promql::exec::{ABSENT, is_absent};
+use crate::promql::syntax::BinaryOp;
+
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    Constant(f64),
+    Each(&'a [f64]),
+}
+
+/// What a comparison yields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Bool,
+    KeepLeft,
+    KeepRight,
+}
+
+/// The result is absent wherever an operand is, and everywhere for an operator that floats lack.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+pub fn apply(op: BinaryOp, verdict: Verdict, left: Operand, right: Operand, out: &mut [f64]) {
+    match op {
+        BinaryOp::Add => each(left, right, out, |a, b| a + b),
+        BinaryOp::Sub => each(left, right, out, |a, b| a - b),
+        BinaryOp::Mul => each(left, right, out, |a, b| a * b),
+        BinaryOp::Div => each(left, right, out, |a, b| a / b),
+        BinaryOp::Mod => each(left, right, out, |a, b| a % b),
+        BinaryOp::Pow => each(left, right, out, float::pow),
+        BinaryOp::Atan2 => each(left, right, out, libm::atan2),
+        BinaryOp::Equal => compare(verdict, left, right, out, |a, b| a == b),
+        BinaryOp::NotEqual => compare(verdict, left, right, out, |a, b| a != b),
+        BinaryOp::Less => compare(verdict, left, right, out, |a, b| a < b),
+        BinaryOp::LessOrEqual => compare(verdict, left, right, out, |a, b| a <= b),
+        BinaryOp::Greater => compare(verdict, left, right, out, |a, b| a > b),
+        BinaryOp::GreaterOrEqual => compare(verdict, left, right, out, |a, b| a >= b),
+        BinaryOp::TrimUpper | BinaryOp::TrimLower | BinaryOp::And | BinaryOp::Or | BinaryOp::Unless => out.fill(ABSENT),
+    }
+}
+
+#[inline(always)]
+fn compare(verdict: Verdict, left: Operand, right: Operand, out: &mut [f64], holds: impl Fn(f64, f64) -> bool) {
+    match verdict {
+        Verdict::Bool => each(left, right, out, |a, b| if holds(a, b) { 1.0 } else { 0.0 }),
+        Verdict::KeepLeft => each(left, right, out, |a, b| if holds(a, b) { a } else { ABSENT }),
+        Verdict::KeepRight => each(left, right, out, |a, b| if holds(a, b) { b } else { ABSENT }),
+    }
+}
+
+#[inline(always)]
+fn each(left: Operand, right: Operand, out: &mut [f64], operator: impl Fn(f64, f64) -> f64) {
+    let apply = |a, b| if is_absent(a) | is_absent(b) { ABSENT } else { operator(a, b) };
+    match (left, right) {
+        (Operand::Each(a), Operand::Each(b)) => {
+            out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = apply(a, b))
+        }
+        (Operand::Each(a), Operand::Constant(b)) => out.iter_mut().zip(a).for_each(|(out, &a)| *out = apply(a, b)),
+        (Operand::Constant(a), Operand::Each(b)) => out.iter_mut().zip(b).for_each(|(out, &b)| *out = apply(a, b)),
+        (Operand::Constant(a), Operand::Constant(b)) => out.fill(apply(a, b)),
+    }
+}
+
+/// A change of sign can turn a stored NaN into the very one that means absent.
+#[inline(always)]
+pub fn never_absent(value: f64) -> f64 {
+    if is_absent(value) { f64::NAN } else { value }
+}

@@ -1,0 +1,57 @@
+//! Functions that pick one sample of each window.
+
+use multiversion::multiversion;
+
+use super::slide::{reduce, slide};
+use super::{Frames, Job};
+use crate::storage::{Integers, Values};
+
+pub fn first(job: &mut Job, values: Values) -> bool {
+    pick(job, values, job.frames.starts(), 0)
+}
+
+pub fn last(job: &mut Job, values: Values) -> bool {
+    pick(job, values, job.frames.ends(), 1)
+}
+
+fn pick(job: &mut Job, values: Values, marks: &[u32], back: u32) -> bool {
+    let picks = job.out.iter_mut().zip(marks.iter().map(|mark| (mark - back) as usize));
+    match values {
+        Values::Integers(integers) => picks.for_each(|(out, at)| *out = integers.value(integers.offsets[at])),
+        Values::Floats(floats) => picks.for_each(|(out, at)| *out = floats[at]),
+    }
+    true
+}
+
+pub fn extreme<const MAX: bool>(job: &mut Job, values: Values) -> bool {
+    match values {
+        Values::Integers(integers) => integer_extremes::<MAX>(job.frames, integers, job.out),
+        Values::Floats(floats) => return float_extremes::<MAX>(job.frames, floats, job.out),
+    }
+    true
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn integer_extremes<const MAX: bool>(frames: &Frames, integers: Integers, out: &mut [f64]) {
+    let (identity, base) = (if MAX { 0 } else { u32::MAX }, integers.base as f64);
+    let better = |a: u32, b: u32| if MAX { a.max(b) } else { a.min(b) };
+    let best = |range| reduce::<16, _, _>(integers.offsets, range, identity, |offset| offset, better);
+    slide(frames, best, better, |window, best| out[window] = base + f64::from(best));
+    let divisor = integers.scale.divisor();
+    if divisor != 1.0 {
+        out.iter_mut().for_each(|out| *out /= divisor);
+    }
+}
+
+/// Declines NaN and -0, where the result depends on the order of the samples.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn float_extremes<const MAX: bool>(frames: &Frames, floats: &[f64], out: &mut [f64]) -> bool {
+    if floats.iter().fold(false, |odd, value| odd | value.is_nan() | (value.to_bits() == (-0f64).to_bits())) {
+        return false;
+    }
+    let identity = if MAX { f64::NEG_INFINITY } else { f64::INFINITY };
+    let better = |a: f64, b: f64| if (MAX && a > b) || (!MAX && a < b) { a } else { b };
+    let best = |range| reduce::<8, _, _>(floats, range, identity, |value| value, better);
+    slide(frames, best, better, |window, best| out[window] = best);
+    true
+}

@@ -1,0 +1,118 @@
+//! Where windows begin and end among a series' times. Series with one clock share this.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use super::counters::Stretches;
+use crate::model::{Interval, Timestamp};
+use crate::promql::exec::Grid;
+
+/// The windows `(end - range, end]` from the first that holds a sample to the last.
+#[derive(Default)]
+pub struct Frames {
+    /// Their steps.
+    pub steps: Range<usize>,
+    pub(super) first_end: Timestamp,
+    pub(super) stride: Interval,
+    pub(super) range: Interval,
+    /// The most samples in one window.
+    pub(super) longest: usize,
+    pub(super) stretches: OnceCell<Stretches>,
+    /// The starts from the beginning and the ends from `ends_at`. The two lists overlap where windows
+    /// start as others end.
+    marks: Vec<u32>,
+    ends_at: usize,
+    empty: Vec<u32>,
+}
+
+impl Frames {
+    pub fn find(&mut self, times: &[Timestamp], ends: Grid, range: Interval) {
+        self.steps = steps_reaching(times, ends, range);
+        let count = self.steps.len();
+        (self.first_end, self.stride, self.range) = (ends.time(self.steps.start), ends.step, range);
+        self.stretches.take();
+        self.marks.clear();
+        let starts = Grid { start: self.first_end - range, step: ends.step, count };
+        let steps_per_window = range.0.checked_div(ends.step.0).filter(|&steps| {
+            steps * ends.step.0 == range.0 && steps as usize <= count && starts.start + range == self.first_end
+        });
+        if let Some(steps) = steps_per_window {
+            self.ends_at = steps as usize;
+            count_up_to(times, Grid { count: count + self.ends_at, ..starts }, &mut self.marks);
+        } else {
+            self.ends_at = count;
+            count_up_to(times, starts, &mut self.marks);
+            count_up_to(times, Grid { start: self.first_end, ..starts }, &mut self.marks);
+        }
+        let lengths = self.marks.iter().zip(&self.marks[self.ends_at..]).map(|(start, end)| end - start);
+        let (least, most) = lengths.clone().fold((u32::MAX, 0), |all, n| (all.0.min(n), all.1.max(n)));
+        self.longest = most as usize;
+        self.empty.clear();
+        if least == 0 {
+            self.empty.extend((0..).zip(lengths).filter(|window| window.1 == 0).map(|window| window.0));
+        }
+    }
+
+    /// The first sample of each window.
+    #[inline(always)]
+    pub(super) fn starts(&self) -> &[u32] {
+        &self.marks[..self.steps.len()]
+    }
+
+    /// The sample after the last of each window.
+    #[inline(always)]
+    pub(super) fn ends(&self) -> &[u32] {
+        &self.marks[self.ends_at..][..self.steps.len()]
+    }
+
+    #[inline(always)]
+    pub(super) fn windows(&self) -> impl Iterator<Item = Range<usize>> {
+        self.starts().iter().zip(self.ends()).map(|(&start, &end)| start as usize..end as usize)
+    }
+
+    /// How many samples each window holds.
+    #[inline(always)]
+    pub(super) fn counts(&self) -> impl Iterator<Item = f64> {
+        self.starts().iter().zip(self.ends()).map(|(&start, &end)| f64::from((end - start) as i32))
+    }
+
+    /// The windows between the first and the last that hold nothing.
+    pub(super) fn empty(&self) -> &[u32] {
+        &self.empty
+    }
+}
+
+/// The steps whose windows reach from the first of `times` to the last.
+pub(super) fn steps_reaching(times: &[Timestamp], ends: Grid, range: Interval) -> Range<usize> {
+    let (Some(&first), Some(&last)) = (times.first(), times.last()) else { return 0..0 };
+    ends.first_from(first)..ends.first_from(last + range)
+}
+
+/// Appends how many of `times` lie at or before each bound. Scrapes are regular, so each count is
+/// first guessed from the two before it.
+pub(super) fn count_up_to(times: &[Timestamp], bounds: Grid, out: &mut Vec<u32>) {
+    let (mut bound, mut count, mut leap) = (bounds.start, 0, 0);
+    out.extend((0..bounds.count).map(|_| {
+        let guess: usize = count + leap;
+        let found = match times.get(guess.wrapping_sub(1)..guess + 1) {
+            Some(&[before, after]) if before <= bound && bound < after => guess,
+            _ => search(times, guess.min(times.len()), bound),
+        };
+        (count, leap, bound) = (found, found - count, bound + bounds.step);
+        found as u32
+    }));
+}
+
+#[inline]
+fn search(times: &[Timestamp], mut guess: usize, bound: Timestamp) -> usize {
+    for _ in 0..4 {
+        if times.get(guess).is_some_and(|&time| time <= bound) {
+            guess += 1;
+        } else if guess > 0 && times[guess - 1] > bound {
+            guess -= 1;
+        } else {
+            return guess;
+        }
+    }
+    times.partition_point(|&time| time <= bound)
+}

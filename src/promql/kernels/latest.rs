@@ -1,0 +1,72 @@
+//! The instant selector: at each step, the newest float within the look-back.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use super::frames::{count_up_to, steps_reaching};
+use crate::model::{Interval, Timestamp};
+use crate::promql::exec::{ABSENT, Grid, overlap};
+use crate::storage::{Integers, Values};
+
+/// Which sample each step shows. Series with one clock share this.
+#[derive(Default)]
+pub struct Latest {
+    pub steps: Range<usize>,
+    picks: Vec<u32>,
+    /// The places in `picks` whose sample is too old.
+    expired: Vec<u32>,
+}
+
+impl Latest {
+    pub fn find(&mut self, times: &[Timestamp], grid: Grid, lookback: Interval) {
+        self.steps = steps_reaching(times, grid, lookback);
+        let grid = Grid { start: grid.time(self.steps.start), step: grid.step, count: self.steps.len() };
+        self.picks.clear();
+        count_up_to(times, grid, &mut self.picks);
+        self.expired.clear();
+        let mut too_old = grid.start - lookback;
+        for (place, pick) in (0..).zip(&mut self.picks) {
+            *pick -= 1;
+            if times[*pick as usize] <= too_old {
+                self.expired.push(place);
+            }
+            too_old = too_old + grid.step;
+        }
+    }
+
+    pub fn values(&self, values: Values, out: &mut [f64]) {
+        match values {
+            Values::Integers(integers) => pick_integers(integers, &self.picks, out),
+            Values::Floats(floats) => out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = floats[at as usize]),
+        }
+    }
+
+    pub fn seconds(&self, times: &[Timestamp], out: &mut [f64]) {
+        out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = times[at as usize].seconds());
+    }
+
+    /// Blanks the steps whose sample is too old or has a stale marker after it.
+    pub fn hide_ended(&self, times: &[Timestamp], stale: &[Timestamp], grid: Grid, out: &mut [f64]) {
+        self.expired.iter().for_each(|&place| out[place as usize] = ABSENT);
+        for (i, &marker) in stale.iter().enumerate() {
+            let next = times.get(times.partition_point(|&time| time < marker)).into_iter().chain(stale.get(i + 1));
+            let until = next.min().map_or(grid.count, |&next| grid.first_from(next));
+            let ended = overlap(grid.first_from(marker)..until, self.steps.clone());
+            if !ended.is_empty() {
+                out[ended.start - self.steps.start..ended.end - self.steps.start].fill(ABSENT);
+            }
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn pick_integers(integers: Integers, picks: &[u32], out: &mut [f64]) {
+    let (base, divisor) = (integers.base as f64, integers.scale.divisor());
+    for (out, &at) in out.iter_mut().zip(picks) {
+        *out = base + f64::from(integers.offsets[at as usize] as i32);
+    }
+    if divisor != 1.0 {
+        out.iter_mut().for_each(|out| *out /= divisor);
+    }
+}

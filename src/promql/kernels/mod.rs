@@ -1,0 +1,79 @@
+//! Fast arithmetic on whole series of floats, with vector instructions chosen at run time.
+//!
+//! Each window kernel has a plain twin in `functions`, to which a property test holds it equal. A
+//! kernel declines what it cannot do exactly, and its twin then does the work.
+
+pub mod accumulate;
+pub mod arithmetic;
+mod counters;
+mod extremes;
+mod frames;
+mod latest;
+mod quantile;
+mod slide;
+mod spread;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+pub use frames::Frames;
+pub use latest::Latest;
+
+use super::exec::ABSENT;
+use crate::model::Timestamp;
+use crate::storage::Values;
+
+/// Writes the value of each window that holds a sample, or returns false to decline.
+pub type Kernel = fn(&mut Job, Values) -> bool;
+
+/// One series' windows.
+pub struct Job<'a> {
+    pub frames: &'a Frames,
+    pub times: &'a [Timestamp],
+    /// The function's scalar argument, if it has one.
+    pub parameter: f64,
+    pub scratch: &'a mut Scratch,
+    pub out: &'a mut [f64],
+}
+
+/// Buffers that last from one series to the next.
+#[derive(Default)]
+pub struct Scratch {
+    integers: Vec<u32>,
+    sums: Vec<u64>,
+    floats: Vec<f64>,
+}
+
+pub fn lookup(function: &str) -> Option<Kernel> {
+    Some(match function {
+        "sum_over_time" => totals::total::<false>,
+        "avg_over_time" => totals::total::<true>,
+        "count_over_time" => totals::count,
+        "present_over_time" | "absent_over_time" => totals::present,
+        "min_over_time" => extremes::extreme::<false>,
+        "max_over_time" => extremes::extreme::<true>,
+        "first_over_time" => extremes::first,
+        "last_over_time" => extremes::last,
+        "stdvar_over_time" => spread::variance,
+        "stddev_over_time" => spread::deviation,
+        "quantile_over_time" => quantile::quantile,
+        "rate" => counters::rate,
+        "increase" => counters::increase,
+        "delta" => counters::delta,
+        "irate" => counters::latest_change::<true>,
+        "idelta" => counters::latest_change::<false>,
+        "changes" => counters::count_pairs::<false>,
+        "resets" => counters::count_pairs::<true>,
+        _ => return None,
+    })
+}
+
+impl Job<'_> {
+    /// Tries the values as they are and then, if they are integers, as doubles.
+    pub fn run(&mut self, kernel: Kernel, values: Values, floats: &mut Vec<f64>) -> bool {
+        let done = kernel(self, values)
+            || matches!(values, Values::Integers(integers) if kernel(self, Values::Floats(integers.to_floats(floats))));
+        self.frames.empty().iter().for_each(|&window| self.out[window as usize] = ABSENT);
+        done
+    }
+}

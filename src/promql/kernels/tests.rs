@@ -1,0 +1,105 @@
+//! Holds each window kernel equal to its plain twin.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::model::{Interval, Labels, Value};
+use crate::promql::annotations::Annotations;
+use crate::promql::exec::{Grid, is_absent};
+use crate::promql::functions::{self, Window};
+use crate::promql::syntax::Edges;
+use crate::storage::{Integers, Scale};
+
+const FUNCTIONS: &str = "sum_over_time avg_over_time count_over_time present_over_time min_over_time \
+    max_over_time first_over_time last_over_time stdvar_over_time stddev_over_time quantile_over_time \
+    rate increase delta irate idelta changes resets";
+
+fn times(rng: &mut Rng) -> Vec<Timestamp> {
+    let (mut time, regular, count) = (rng.i64(-5000..5000), rng.bool(), [1, 30, 400][rng.usize(..3)]);
+    let next = |_| {
+        time += if regular && rng.u8(..50) > 0 { 1000 } else { rng.i64(1..9000) };
+        Timestamp(time)
+    };
+
+    (0..count).map(next).collect()
+}
+
+fn offsets(rng: &mut Rng, count: usize, bits: u8) -> Vec<u32> {
+    let (limit, counter, mut total) = (1u64 << bits, rng.bool(), 0);
+    let mut next = |_| {
+        total = if counter { total + rng.u64(..=limit / 50) } else { rng.u64(..limit) } % limit;
+        total as u32
+    };
+    (0..count).map(&mut next).collect()
+}
+
+fn floats(rng: &mut Rng, count: usize) -> Vec<f64> {
+    let odd = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0, 1e308, -1e308, 1e100, -1e100];
+    let (centre, spread, rare) = ([0.0, 1.0, 1e9][rng.usize(..3)], [0.0, 1e-3, 50.0][rng.usize(..3)], rng.u8(..3) == 0);
+    let mut next = |_| match rng.u8(..40) {
+        0 if rare => odd[rng.usize(..odd.len())],
+        _ => centre + (rng.f64() - 0.5) * spread,
+    };
+    (0..count).map(&mut next).collect()
+}
+
+fn twin(name: &str, times: &[Timestamp], values: &[f64], end: Timestamp, range: Interval, q: f64) -> f64 {
+    let functions::Kernel::Window(kernel) = functions::lookup(name).unwrap().kernel else { panic!("{name}") };
+    let inside = (0..times.len()).filter(|&i| end - range < times[i] && times[i] <= end);
+    let (times, values): (Vec<_>, Vec<_>) = inside.map(|i| (times[i], values[i])).unzip();
+    let window = Window {
+        now: end,
+        start: end - range,
+        end,
+        edges: Edges::Plain,
+        times: &times,
+        values: &values,
+        histograms: &[],
+        starts: &[],
+        scalars: &[q],
+        labels: &Labels::default(),
+        position: 0,
+    };
+    match (!times.is_empty()).then(|| kernel(&window, &Annotations::default()).unwrap()).flatten() {
+        Some(Value::Float(value)) => value,
+        _ => ABSENT,
+    }
+}
+
+#[test]
+fn every_kernel_agrees_with_its_twin() {
+    let (mut scratch, mut converted, mut accepted) = (Scratch::default(), vec![], [0; 18]);
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let times = times(rng);
+        let (bits, scale) = (rng.u8(..32), Scale::new([0, 0, 3, 6][rng.usize(..4)]).unwrap());
+        let (offsets, floats) = (offsets(rng, times.len(), bits), floats(rng, times.len()));
+        let base = [0, 70_000, -40, 1 << 45][rng.usize(..4)];
+        let integers = Integers { offsets: &offsets, base, scale, bits };
+        let (values, plain) = match rng.bool() {
+            true => (Values::Integers(integers), integers.to_floats(&mut vec![]).to_vec()),
+            false => (Values::Floats(&floats), floats.clone()),
+        };
+        let step = Interval([0, 700, 5000, 60_000][rng.usize(..4)]);
+        let range = Interval([900, 5000, 20_000, 60_000, 400_000][rng.usize(..5)]);
+        let ends = Grid { start: Timestamp(rng.i64(-20_000..200_000)), step, count: rng.usize(1..40) };
+        let q = [0.0, 0.05, 0.5, 0.99, 1.0][rng.usize(..5)];
+        for (name, accepted) in FUNCTIONS.split_whitespace().zip(&mut accepted) {
+            let (mut frames, mut all) = (Frames::default(), vec![ABSENT; ends.count]);
+            frames.find(&times, ends, range);
+            let out = &mut all[frames.steps.clone()];
+            let mut job = Job { frames: &frames, times: &times, parameter: q, scratch: &mut scratch, out };
+            if !job.run(lookup(name).unwrap(), values, &mut converted) {
+                continue;
+            }
+            *accepted += 1;
+            for (end, fast) in ends.times().zip(all) {
+                let slow = twin(name, &times, &plain, end, range, q);
+                let close = fast.to_bits() == slow.to_bits() || (slow.is_finite() && (fast - slow).abs() < 1e-10 * slow.abs());
+                let both_nan = fast.is_nan() && slow.is_nan() && is_absent(fast) == is_absent(slow);
+                assert!(close || both_nan, "seed {seed}: {name} at {end:?} is {fast}, not {slow}");
+            }
+        }
+    }
+    assert!(accepted.iter().all(|&count| count > 200), "{accepted:?}");
+}

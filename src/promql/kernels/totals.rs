@@ -1,0 +1,115 @@
+//! Sums, means and counts of windows.
+
+use multiversion::multiversion;
+
+use super::slide::{reduce, slide};
+use super::{Frames, Job};
+use crate::model::float::Kahan;
+use crate::storage::{Integers, Values};
+
+/// Below this, every integer is a double.
+const EXACT: u128 = 1 << 53;
+/// Windows up to this long are cheaper as differences of one exact running sum.
+const SHORT: usize = 24;
+
+pub fn count(job: &mut Job, _: Values) -> bool {
+    job.out.iter_mut().zip(job.frames.counts()).for_each(|(out, count)| *out = count);
+    true
+}
+
+pub fn present(job: &mut Job, _: Values) -> bool {
+    job.out.fill(1.0);
+    true
+}
+
+pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
+    match values {
+        Values::Integers(integers) => {
+            let (least, most) = (integers.base, integers.base + (1 << integers.bits));
+            let largest = u128::from(least.unsigned_abs() + (1 << integers.bits)) * job.frames.longest as u128;
+            // Decimals that cancel sum to exactly zero, where their doubles leave a remainder.
+            let may_cancel = integers.scale.divisor() != 1.0 && least < 0 && most > 0;
+            let exact = largest < EXACT && !may_cancel;
+            if exact {
+                integer_totals(job.frames, integers, MEAN, &mut job.scratch.sums, job.out);
+            }
+            exact
+        }
+        Values::Floats(floats) => float_totals(job.frames, floats, MEAN, job.out),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn integer_totals(frames: &Frames, integers: Integers, mean: bool, running: &mut Vec<u64>, out: &mut [f64]) {
+    let offsets = integers.offsets;
+    if frames.longest <= SHORT && offsets.len() <= out.len() * SHORT {
+        running.resize(offsets.len() + 1, 0);
+        let mut sum = 0;
+        for (running, &offset) in running[1..].iter_mut().zip(offsets) {
+            sum += u64::from(offset);
+            *running = sum;
+        }
+        for (out, window) in out.iter_mut().zip(frames.windows()) {
+            *out = (running[window.end] - running[window.start]) as i64 as f64;
+        }
+    } else if (frames.longest as u64) << integers.bits <= u64::from(u32::MAX) {
+        let sum = |range| reduce::<16, _, _>(offsets, range, 0, |offset| offset, u32::wrapping_add);
+        slide(frames, sum, u32::wrapping_add, |window, sum| out[window] = f64::from(sum));
+    } else {
+        let sum = |range| reduce::<8, _, _>(offsets, range, 0, u64::from, u64::wrapping_add);
+        slide(frames, sum, u64::wrapping_add, |window, sum| out[window] = sum as i64 as f64);
+    }
+    let (base, divisor) = (integers.base as f64, integers.scale.divisor());
+    for (out, count) in out.iter_mut().zip(frames.counts()) {
+        *out = (*out + base * count) / if mean { divisor * count } else { divisor };
+    }
+}
+
+/// Declines sums that are not finite, where Prometheus has rules of its own.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn float_totals(frames: &Frames, floats: &[f64], mean: bool, out: &mut [f64]) -> bool {
+    let merge = |a: Kahan, b: Kahan| {
+        let (sum, lost) = two_sum(a.sum, b.sum);
+        Kahan { sum, compensation: a.compensation + b.compensation + lost }
+    };
+    let (starts, ends, mut finite) = (frames.starts(), frames.ends(), true);
+    let emit = |window: usize, total: Kahan| {
+        let count = f64::from(ends[window] - starts[window]);
+        finite &= total.value().is_finite();
+        out[window] = if mean { total.sum / count + total.compensation / count } else { total.value() };
+    };
+    slide(frames, |range| compensated_sum(&floats[range]), merge, emit);
+    finite
+}
+
+/// A sum and exactly what its rounding lost, with no branch.
+#[inline(always)]
+pub(super) fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let from_b = sum - a;
+    (sum, (a - (sum - from_b)) + (b - from_b))
+}
+
+#[inline(always)]
+pub(super) fn compensated_sum(mut values: &[f64]) -> Kahan {
+    const LANES: usize = 8;
+    let mut total = Kahan::default();
+    let mut add = |term: f64, lost_before: f64| {
+        let (sum, lost) = two_sum(total.sum, term);
+        total = Kahan { sum, compensation: total.compensation + (lost + lost_before) };
+    };
+    if values.len() >= 3 * LANES {
+        let (chunks, rest) = values.as_chunks::<LANES>();
+        let (mut sums, mut losses) = ([0.0; LANES], [0.0; LANES]);
+        for chunk in chunks {
+            for lane in 0..LANES {
+                let (sum, lost) = two_sum(sums[lane], chunk[lane]);
+                (sums[lane], losses[lane]) = (sum, losses[lane] + lost);
+            }
+        }
+        sums.into_iter().zip(losses).for_each(|(sum, lost)| add(sum, lost));
+        values = rest;
+    }
+    values.iter().for_each(|&value| add(value, 0.0));
+    total
+}

@@ -1,0 +1,176 @@
+//! A range function over all the steps of one series: by its fast kernel where that accepts the
+//! series, and otherwise window by window.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::model::{Histogram, Interval, Labels, Timestamp};
+use crate::promql::error::{QueryError, Result};
+use crate::promql::exec::{Context, Grid, Rows, Scalar, is_absent};
+use crate::promql::functions::{Window, WindowKernel, check_counter_name};
+use crate::promql::kernels::{self, Frames, Job, Scratch};
+use crate::promql::syntax::Edges;
+use crate::storage::{SeriesData, Values};
+
+/// Cancellation is noticed after about this many samples.
+const WORK_PER_CHECK: usize = 1 << 18;
+
+#[derive(Clone)]
+pub struct WindowCall {
+    pub name: &'static str,
+    pub kernel: WindowKernel,
+    pub steps: Grid,
+    /// Where each step's window ends.
+    pub ends: Grid,
+    pub range: Interval,
+    pub edges: Edges,
+    pub scalars: Vec<Scalar>,
+    pub position: usize,
+    pub expects_counter: bool,
+}
+
+impl WindowCall {
+    /// How far before and after its range a window looks.
+    pub fn margins(&self, context: &Context) -> (Interval, Interval) {
+        margins(self.edges, context)
+    }
+}
+
+pub fn margins(edges: Edges, context: &Context) -> (Interval, Interval) {
+    match edges {
+        Edges::Plain => (Interval(0), Interval(0)),
+        Edges::Anchored => (context.lookback, Interval(0)),
+        Edges::Smoothed => (context.lookback, context.lookback),
+    }
+}
+
+impl fmt::Display for WindowCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}[{}s]", self.name, self.range.seconds())
+    }
+}
+
+/// One series' samples, from storage or from a subquery.
+#[derive(Clone, Copy)]
+pub struct Track<'a> {
+    pub times: &'a [Timestamp],
+    pub values: Values<'a>,
+    pub histograms: &'a [(Timestamp, Histogram)],
+    pub starts: &'a [(Timestamp, Timestamp)],
+    pub labels: &'a Labels,
+}
+
+impl<'a> Track<'a> {
+    pub fn of(data: &'a SeriesData, labels: &'a Labels) -> Track<'a> {
+        Track { times: &data.times, values: data.values(), histograms: &data.histograms, starts: &data.starts, labels }
+    }
+}
+
+pub struct Windows {
+    call: WindowCall,
+    context: Arc<Context>,
+    /// With the function's scalar argument.
+    fast: Option<(kernels::Kernel, f64)>,
+    frames: Frames,
+    scratch: Scratch,
+    floats: Vec<f64>,
+    last_checked: Option<Labels>,
+}
+
+impl Windows {
+    pub fn new(call: WindowCall, context: Arc<Context>) -> Windows {
+        let parameter = match call.scalars[..] {
+            [] => Some(0.0),
+            [Scalar::Constant(parameter)] => Some(parameter),
+            _ => None,
+        };
+        let kernel = kernels::lookup(call.name).filter(|_| context.shortcuts.kernels && call.edges == Edges::Plain);
+        let (frames, scratch, floats, last_checked) = Default::default();
+        Windows { fast: kernel.zip(parameter), call, context, frames, scratch, floats, last_checked }
+    }
+
+    /// `new_clock` is false only where `track.times` are those of the series before.
+    pub fn evaluate(&mut self, series: u32, track: Track, new_clock: bool, rows: &mut Rows) -> Result<()> {
+        if !self.try_fast(track, new_clock, rows) {
+            self.plain(track, rows)?;
+        }
+        if self.call.expects_counter
+            && self.last_checked.as_ref() != Some(track.labels)
+            && rows.open_values().iter().any(|&value| !is_absent(value))
+        {
+            let by_type = self.context.features.type_and_unit_labels;
+            check_counter_name(track.labels, by_type, &self.context.annotations, self.call.position);
+            self.last_checked = Some(track.labels.clone());
+        }
+        rows.end(series);
+        Ok(())
+    }
+
+    fn try_fast(&mut self, track: Track, new_clock: bool, rows: &mut Rows) -> bool {
+        let Some((kernel, parameter)) = self.fast else { return false };
+        if new_clock {
+            self.frames.find(track.times, self.call.ends, self.call.range);
+        }
+        let (frames, scratch) = (&self.frames, &mut self.scratch);
+        let out = rows.begin(frames.steps.clone());
+        track.histograms.is_empty()
+            && track.starts.is_empty()
+            && Job { frames, times: track.times, parameter, scratch, out }.run(kernel, track.values, &mut self.floats)
+    }
+
+    fn plain(&mut self, track: Track, rows: &mut Rows) -> Result<()> {
+        let (call, (before, after)) = (&self.call, self.call.margins(&self.context));
+        let values = match track.values {
+            Values::Integers(integers) => integers.to_floats(&mut self.floats),
+            Values::Floats(floats) => floats,
+        };
+        let histogram_times = [track.histograms.first(), track.histograms.last()].map(|h| h.map(|h| &h.0));
+        let outermost = [track.times.first(), track.times.last()].into_iter().chain(histogram_times).flatten();
+        let steps = match (outermost.clone().min(), outermost.max()) {
+            (Some(&first), Some(&last)) => call.ends.first_from(first - after)..call.ends.first_from(last + call.range + before),
+            _ => 0..0,
+        };
+        rows.begin(steps.clone());
+        let (mut floats, mut histograms, mut scalars, mut work) = (0..0, 0..0, vec![], 0);
+        for step in steps {
+            let end = call.ends.time(step);
+            let (start, bounds) = (end - call.range, [end - call.range - before, end + after]);
+            advance(&mut floats, track.times, bounds, |&time| time);
+            advance(&mut histograms, track.histograms, bounds, |sample| sample.0);
+            if floats.is_empty() && histograms.is_empty() {
+                continue;
+            }
+            scalars.clear();
+            scalars.extend(call.scalars.iter().map(|scalar| scalar.at(step)));
+            let window = Window {
+                now: call.steps.time(step),
+                start,
+                end,
+                edges: call.edges,
+                times: &track.times[floats.clone()],
+                values: &values[floats.clone()],
+                histograms: &track.histograms[histograms.clone()],
+                starts: track.starts,
+                scalars: &scalars,
+                labels: track.labels,
+                position: call.position,
+            };
+            rows.set(step, (call.kernel)(&window, &self.context.annotations).map_err(QueryError::Execution)?);
+            work += floats.len() + 32 * histograms.len();
+            if work > WORK_PER_CHECK {
+                work = 0;
+                self.context.check_wanted()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Moves `window` on to the items in `(after, until]`.
+#[inline]
+fn advance<T>(window: &mut Range<usize>, items: &[T], [after, until]: [Timestamp; 2], time: impl Fn(&T) -> Timestamp) {
+    window.start += items[window.start..].iter().take_while(|item| time(item) <= after).count();
+    window.end = window.end.max(window.start);
+    window.end += items[window.end..].iter().take_while(|item| time(item) <= until).count();
+}
