@@ -134,19 +134,9 @@ impl Labels {
         self.view().get(name)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// A copy with `name` set, or removed where `value` is empty.
     pub fn with(&self, name: &str, value: &str) -> Labels {
         Labels::from_pairs(self.iter().chain([(name, value)]))
-    }
-
-    /// A copy with only the labels whose name passes `keep`.
-    pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Labels {
-        let mut builder = LabelsBuilder(Vec::with_capacity(self.0.len()));
-        builder.build(self.iter().filter(|label| keep(label.0))).to_labels()
     }
 }
 

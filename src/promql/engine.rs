@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tokio_util::sync::CancellationToken;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::answer::{Answer, Stats};
 use super::error::{QueryError, Result};
@@ -61,6 +63,7 @@ struct Job {
     expr: Expr,
     snapshot: Snapshot,
     context: Context,
+    queued: Duration,
 }
 
 impl Engine {
@@ -85,36 +88,37 @@ impl Engine {
         self.executor.pool().reserved()
     }
 
+    /// The longest that a query may run.
+    pub fn timeout(&self) -> Duration {
+        self.options.timeout
+    }
+
     /// Runs on the engine's own threads. Dropping the future cancels the query.
     pub async fn query(&self, source: Arc<dyn Source>, query: Query) -> Result<Answer> {
-        let asked = Instant::now();
-        self.run(source, query, move |mut job| async move {
-            let queued = asked.elapsed();
-            match job.answer(queued).await {
-                // This error shows whole label sets, which a projection has left out.
-                Err(error) if is_duplicate_error(&error) && job.context.shortcuts.projection => {
-                    job.context.shortcuts.projection = false;
-                    job.answer(queued).await
-                }
-                outcome => outcome,
-            }
-        })
-        .await
+        let timeout = query.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
+        let (job, _cancel_on_drop) = self.job(source, query);
+        self.executor.run(timeout, async { job.await?.answer().await }).await?
+    }
+
+    /// As `query`, for a caller that the executor is running already.
+    pub async fn evaluate(&self, source: Arc<dyn Source>, query: Query) -> Result<Answer> {
+        let (job, _cancel_on_drop) = self.job(source, query);
+        job.await?.answer().await
     }
 
     /// The plan as indented text.
     pub async fn explain(&self, source: Arc<dyn Source>, query: Query) -> Result<String> {
-        self.run(source, query, |job| async move { Ok(job.plan(job.context.fresh()).await?.explain()) }).await
+        let (job, _cancel_on_drop) = self.job(source, query);
+        let explain = async {
+            let job = job.await?;
+            Ok(job.plan(job.context.fresh()).await?.explain())
+        };
+        self.executor.run(self.options.timeout, explain).await?
     }
 
-    async fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
-        &self,
-        source: Arc<dyn Source>,
-        query: Query,
-        work: impl FnOnce(Job) -> F + Send + 'static,
-    ) -> Result<T> {
-        let cancelled = CancellationToken::new();
-        let _cancel_on_drop = cancelled.clone().drop_guard();
+    /// The guard reaches work that is busy between two awaits, which dropping its task does not.
+    fn job(&self, source: Arc<dyn Source>, query: Query) -> (BoxFuture<'static, Result<Job>>, DropGuard) {
+        let (asked, cancelled) = (Instant::now(), CancellationToken::new());
         let context = Context {
             features: self.options.features,
             lookback: query.lookback.filter(|lookback| lookback.0 > 0).unwrap_or(self.options.lookback),
@@ -122,21 +126,21 @@ impl Engine {
             shortcuts: self.shortcuts,
             threads: self.executor.threads(),
             task: self.executor.task(),
-            cancelled,
+            cancelled: cancelled.clone(),
             annotations: Default::default(),
             read: Default::default(),
         };
-        let timeout = query.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
-        let prepared = async move {
-            let expr = parse(&query, context.features)?;
-            work(Job { query, expr, snapshot: source.snapshot().await?, context }).await
+        let job = async move {
+            let (queued, expr) = (asked.elapsed(), parse(&query, context.features)?);
+            Ok(Job { query, expr, snapshot: source.snapshot().await?, context, queued })
         };
-        self.executor.run(timeout, prepared).await?
+        (job.boxed(), cancelled.drop_guard())
     }
 }
 
 fn parse(query: &Query, features: Features) -> Result<Expr> {
-    let expr = syntax::parse(&query.text, features).map_err(|error| QueryError::Invalid(error.to_string()))?;
+    let expr =
+        syntax::parse(&query.text, features).map_err(|error| QueryError::Invalid(error.to_string()))?;
     match (query.evaluation, expr.value_type()) {
         (Evaluation::Range { .. }, kind @ (ValueType::Matrix | ValueType::String)) => {
             Err(QueryError::Invalid(format!(
@@ -153,14 +157,25 @@ impl Job {
         Planner::new(context, self.snapshot.clone(), self.query.evaluation).root(&self.expr).await
     }
 
-    async fn answer(&self, queued: Duration) -> Result<Answer> {
+    async fn answer(mut self) -> Result<Answer> {
+        match self.attempt().await {
+            // This error shows whole label sets, which a projection has left out.
+            Err(error) if is_duplicate_error(&error) && self.context.shortcuts.projection => {
+                self.context.shortcuts.projection = false;
+                self.attempt().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn attempt(&self) -> Result<Answer> {
         let (context, began) = (self.context.fresh(), Instant::now());
         let root = self.plan(context.clone()).await?;
         let planning = began.elapsed();
         let (value, _memory) = root.run().await?;
         let (warnings, infos) = context.annotations.render(&self.query.text);
         let stats = Stats {
-            queued,
+            queued: self.queued,
             planning,
             execution: began.elapsed() - planning,
             series: context.read.series.load(Relaxed),

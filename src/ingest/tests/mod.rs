@@ -27,7 +27,7 @@ fn failure(format: Format, body: &[u8]) -> String {
 fn lines(decoded: &Decoded) -> Vec<String> {
     let mut lines = Vec::new();
     for series in decoded.batch.series() {
-        let others = series.labels.to_labels().filtered(|name| name != "__name__");
+        let others = series.labels.to_labels().with("__name__", "");
         let name = format!("{}{others}", series.labels.get("__name__"));
         lines.extend(series.floats.iter().map(|&(time, value)| match is_stale(value) {
             true => format!("{name} stale @{}", time.0),

@@ -3,9 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{
-    ArrayRef, AsArray, Float64Array, LargeBinaryArray, ListArray, RecordBatch, UInt32Array,
-};
+use arrow::array::{ArrayRef, AsArray, Float64Array, LargeBinaryArray, ListArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema, SchemaRef, UInt32Type};
 
@@ -48,7 +46,18 @@ impl Default for Rows {
     fn default() -> Rows {
         let (series, firsts, values, histograms, encoded) = Default::default();
         let (value_ends, histogram_ends, histogram_steps) = (vec![0], vec![0], None);
-        Rows { series, firsts, values, value_ends, histograms, histogram_ends, first: 0, start: 0, histogram_steps, encoded }
+        Rows {
+            series,
+            firsts,
+            values,
+            value_ends,
+            histograms,
+            histogram_ends,
+            first: 0,
+            start: 0,
+            histogram_steps,
+            encoded,
+        }
     }
 }
 
@@ -78,7 +87,8 @@ impl Rows {
     /// Histograms must come in the order of their steps.
     pub fn set_histogram(&mut self, step: usize, histogram: &Histogram) {
         self.set_float(step, ABSENT);
-        self.histogram_steps = Some(self.histogram_steps.as_ref().map_or(step, |steps| steps.start)..step + 1);
+        self.histogram_steps =
+            Some(self.histogram_steps.as_ref().map_or(step, |steps| steps.start)..step + 1);
         self.encoded.clear();
         histogram.encode(&mut self.encoded);
         varint::put(&mut self.histograms, step as u64);
@@ -99,7 +109,8 @@ impl Rows {
     pub fn end(&mut self, series: u32) {
         let open = &mut self.values[self.start..];
         let mut from = open.iter().position(|&value| !is_absent(value)).unwrap_or(open.len());
-        let mut to = open[from..].iter().rposition(|&value| !is_absent(value)).map_or(0, |last| from + last + 1);
+        let mut to =
+            open[from..].iter().rposition(|&value| !is_absent(value)).map_or(0, |last| from + last + 1);
         if let Some(steps) = self.histogram_steps.take() {
             (from, to) = (from.min(steps.start - self.first), to.max(steps.end - self.first));
         }
@@ -128,7 +139,10 @@ impl Rows {
     pub fn push_filtered(&mut self, series: u32, row: Row, mut keep: impl FnMut(usize) -> bool) {
         self.begin(row.steps());
         row.floats().filter(|point| keep(point.0)).for_each(|(step, value)| self.set_float(step, value));
-        row.histograms.iter().filter(|point| keep(point.0)).for_each(|point| self.set_histogram(point.0, &point.1));
+        row.histograms
+            .iter()
+            .filter(|point| keep(point.0))
+            .for_each(|point| self.set_histogram(point.0, &point.1));
         self.end(series);
     }
 
@@ -147,7 +161,12 @@ impl Rows {
         let columns: Vec<ArrayRef> = vec![
             Arc::new(UInt32Array::from(self.series)),
             Arc::new(UInt32Array::from(self.firsts)),
-            Arc::new(ListArray::try_new(VALUE.clone(), OffsetBuffer::new(self.value_ends.into()), values, None)?),
+            Arc::new(ListArray::try_new(
+                VALUE.clone(),
+                OffsetBuffer::new(self.value_ends.into()),
+                values,
+                None,
+            )?),
             Arc::new(LargeBinaryArray::try_new(histogram_ends, self.histograms.into(), None)?),
         ];
         Ok(RecordBatch::try_new(SCHEMA.clone(), columns)?)
@@ -188,7 +207,8 @@ impl Reader {
         let mut encoded = self.histograms.value(at);
         while !encoded.is_empty() {
             let point = take_histogram(&mut encoded);
-            self.decoded.push(point.ok_or_else(|| QueryError::Execution("a malformed histogram".to_owned()))?);
+            self.decoded
+                .push(point.ok_or_else(|| QueryError::Execution("a malformed histogram".to_owned()))?);
         }
         let values = &self.values.values()[self.ends[at] as usize..self.ends[at + 1] as usize];
         Ok(Some((series, Row { first: self.firsts.value(at) as usize, values, histograms: &self.decoded })))

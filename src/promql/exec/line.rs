@@ -119,7 +119,8 @@ impl<T: Clone> Lane<T> {
         if self.cells.is_empty() {
             self.first = steps.start;
         }
-        let (before, after) = (self.first.saturating_sub(steps.start), steps.end.saturating_sub(self.steps().end));
+        let (before, after) =
+            (self.first.saturating_sub(steps.start), steps.end.saturating_sub(self.steps().end));
         budget.spend_on::<T>(before + after)?;
         self.cells.reserve_exact(before + after);
         self.cells.resize(self.cells.len() + before + after, blank);
@@ -164,7 +165,8 @@ impl Line {
     /// Adds the points of `row`, and says whether any step now had two.
     pub fn add(&mut self, row: Row, budget: &mut Budget) -> Result<bool> {
         let shared = overlap(self.row().steps(), row.steps());
-        let clashes = shared.into_iter().any(|step| self.row().get(step).is_some() && row.get(step).is_some());
+        let clashes =
+            shared.into_iter().any(|step| self.row().get(step).is_some() && row.get(step).is_some());
         for (cell, &value) in self.floats.cover(row.steps(), ABSENT, budget)?.iter_mut().zip(row.values) {
             *cell = if is_absent(value) { *cell } else { value };
         }

@@ -5,8 +5,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result as PlanResult;
+use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -36,7 +37,9 @@ pub fn source<P: Producer>(
     partitions: usize,
     open: impl Fn(usize) -> P + Send + Sync + 'static,
 ) -> Plan {
-    Node::plan(title, vec![], partitions, move |_, partition| Ok(batches(std::future::ready(Ok(open(partition))))))
+    Node::plan(title, vec![], partitions, move |_, partition| {
+        Ok(batches(std::future::ready(Ok(open(partition)))))
+    })
 }
 
 /// Turns each row into any number of rows. `start` makes each partition its own function.
@@ -68,7 +71,9 @@ where
         let (preparing, apply) = (prepared.get(prepare(inputs[0].clone())), apply.clone());
         Ok(batches(async move {
             let prepared = preparing.await?;
-            Mapper::new(&inputs[1], partition, move |series, row: Row, rows: &mut Rows| apply(&prepared, series, row, rows))
+            Mapper::new(&inputs[1], partition, move |series, row: Row, rows: &mut Rows| {
+                apply(&prepared, series, row, rows)
+            })
         }))
     })
 }
@@ -107,7 +112,10 @@ impl<P> Default for Once<P> {
 }
 
 impl<P: Send + Sync> Once<P> {
-    fn get<F: Future<Output = Result<P>>>(&self, work: F) -> impl Future<Output = Result<Arc<P>>> + use<P, F> {
+    fn get<F: Future<Output = Result<P>>>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<Arc<P>>> + use<P, F> {
         let cell = self.0.clone();
         async move { cell.get_or_init(|| async { work.await.map(Arc::new) }).await.clone() }
     }
@@ -161,17 +169,19 @@ impl<F: Fn(u32, &mut Rows) -> Result<()> + Send + 'static> Producer for Items<F>
     }
 }
 
-fn batches(opening: impl Future<Output = Result<impl Producer>> + Send + 'static) -> SendableRecordBatchStream {
-    let opened = async {
-        let batches = stream::try_unfold((opening.await?, true), |(mut producer, mut more)| async move {
-            let mut rows = Rows::default();
-            while more && rows.is_empty() {
-                more = producer.fill(&mut rows).await?;
-            }
-            PlanResult::Ok(if rows.is_empty() { None } else { Some((rows.finish()?, (producer, more))) })
-        });
-        PlanResult::Ok(batches)
-    };
+fn batches(
+    opening: impl Future<Output = Result<impl Producer>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    async fn next<P: Producer>(
+        (mut producer, mut more): (P, bool),
+    ) -> PlanResult<Option<(RecordBatch, (P, bool))>> {
+        let mut rows = Rows::default();
+        while more && rows.is_empty() {
+            more = producer.fill(&mut rows).await?;
+        }
+        Ok(if rows.is_empty() { None } else { Some((rows.finish()?, (producer, more))) })
+    }
+    let opened = async { Ok::<_, DataFusionError>(stream::try_unfold((opening.await?, true), next)) };
     Box::pin(RecordBatchStreamAdapter::new(SCHEMA.clone(), stream::once(opened).try_flatten()))
 }
 

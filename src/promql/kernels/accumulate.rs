@@ -11,7 +11,10 @@ pub const LARGE: f64 = 1e290;
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
 pub fn count(values: &[f64], counts: &mut [f64]) {
-    counts.iter_mut().zip(values).for_each(|(count, &value)| *count += if is_absent(value) { 0.0 } else { 1.0 });
+    counts
+        .iter_mut()
+        .zip(values)
+        .for_each(|(count, &value)| *count += if is_absent(value) { 0.0 } else { 1.0 });
 }
 
 /// `losses` collects what rounding takes from `sums`. It is NaN once a sum is not finite.

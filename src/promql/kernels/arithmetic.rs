@@ -37,12 +37,20 @@ pub fn apply(op: BinaryOp, verdict: Verdict, left: Operand, right: Operand, out:
         BinaryOp::LessOrEqual => compare(verdict, left, right, out, |a, b| a <= b),
         BinaryOp::Greater => compare(verdict, left, right, out, |a, b| a > b),
         BinaryOp::GreaterOrEqual => compare(verdict, left, right, out, |a, b| a >= b),
-        BinaryOp::TrimUpper | BinaryOp::TrimLower | BinaryOp::And | BinaryOp::Or | BinaryOp::Unless => out.fill(ABSENT),
+        BinaryOp::TrimUpper | BinaryOp::TrimLower | BinaryOp::And | BinaryOp::Or | BinaryOp::Unless => {
+            out.fill(ABSENT)
+        }
     }
 }
 
 #[inline(always)]
-fn compare(verdict: Verdict, left: Operand, right: Operand, out: &mut [f64], holds: impl Fn(f64, f64) -> bool) {
+fn compare(
+    verdict: Verdict,
+    left: Operand,
+    right: Operand,
+    out: &mut [f64],
+    holds: impl Fn(f64, f64) -> bool,
+) {
     match verdict {
         Verdict::Bool => each(left, right, out, |a, b| if holds(a, b) { 1.0 } else { 0.0 }),
         Verdict::KeepLeft => each(left, right, out, |a, b| if holds(a, b) { a } else { ABSENT }),
@@ -57,8 +65,12 @@ fn each(left: Operand, right: Operand, out: &mut [f64], operator: impl Fn(f64, f
         (Operand::Each(a), Operand::Each(b)) => {
             out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = apply(a, b))
         }
-        (Operand::Each(a), Operand::Constant(b)) => out.iter_mut().zip(a).for_each(|(out, &a)| *out = apply(a, b)),
-        (Operand::Constant(a), Operand::Each(b)) => out.iter_mut().zip(b).for_each(|(out, &b)| *out = apply(a, b)),
+        (Operand::Each(a), Operand::Constant(b)) => {
+            out.iter_mut().zip(a).for_each(|(out, &a)| *out = apply(a, b))
+        }
+        (Operand::Constant(a), Operand::Each(b)) => {
+            out.iter_mut().zip(b).for_each(|(out, &b)| *out = apply(a, b))
+        }
         (Operand::Constant(a), Operand::Constant(b)) => out.fill(apply(a, b)),
     }
 }

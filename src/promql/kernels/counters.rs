@@ -33,7 +33,9 @@ pub struct Stretches {
 fn stretches(frames: &Frames, times: &[Timestamp], per: f64) -> Stretches {
     let [mut covered, mut before, mut after, mut factors] = [(); 4].map(|()| vec![0.0; frames.steps.len()]);
     let mut end = frames.first_end;
-    for (((window, covered), before), after) in frames.windows().zip(&mut covered).zip(&mut before).zip(&mut after) {
+    for (((window, covered), before), after) in
+        frames.windows().zip(&mut covered).zip(&mut before).zip(&mut after)
+    {
         if let [first, .., last] = times[window] {
             (*covered, *after) = ((last - first).0 as f64, (end - last).0 as f64);
             *before = frames.range.0 as f64 - *covered - *after;
@@ -136,7 +138,9 @@ pub fn count_pairs<const FALLS: bool>(job: &mut Job, values: Values) -> bool {
         Values::Integers(integers) => {
             pairs(job.frames, integers.offsets, |a, b| if FALLS { b < a } else { a != b }, job.out)
         }
-        Values::Floats(floats) => pairs(job.frames, floats, |a, b| if FALLS { b < a } else { differ(a, b) }, job.out),
+        Values::Floats(floats) => {
+            pairs(job.frames, floats, |a, b| if FALLS { b < a } else { differ(a, b) }, job.out)
+        }
     }
     true
 }

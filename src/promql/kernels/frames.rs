@@ -34,7 +34,9 @@ impl Frames {
         self.marks.clear();
         let starts = Grid { start: self.first_end - range, step: ends.step, count };
         let steps_per_window = range.0.checked_div(ends.step.0).filter(|&steps| {
-            steps * ends.step.0 == range.0 && steps as usize <= count && starts.start + range == self.first_end
+            steps * ends.step.0 == range.0
+                && steps as usize <= count
+                && starts.start + range == self.first_end
         });
         if let Some(steps) = steps_per_window {
             self.ends_at = steps as usize;

@@ -38,7 +38,9 @@ impl Latest {
     pub fn values(&self, values: Values, out: &mut [f64]) {
         match values {
             Values::Integers(integers) => pick_integers(integers, &self.picks, out),
-            Values::Floats(floats) => out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = floats[at as usize]),
+            Values::Floats(floats) => {
+                out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = floats[at as usize])
+            }
         }
     }
 
@@ -50,7 +52,8 @@ impl Latest {
     pub fn hide_ended(&self, times: &[Timestamp], stale: &[Timestamp], grid: Grid, out: &mut [f64]) {
         self.expired.iter().for_each(|&place| out[place as usize] = ABSENT);
         for (i, &marker) in stale.iter().enumerate() {
-            let next = times.get(times.partition_point(|&time| time < marker)).into_iter().chain(stale.get(i + 1));
+            let next =
+                times.get(times.partition_point(|&time| time < marker)).into_iter().chain(stale.get(i + 1));
             let until = next.min().map_or(grid.count, |&next| grid.first_from(next));
             let ended = overlap(grid.first_from(marker)..until, self.steps.clone());
             if !ended.is_empty() {

@@ -20,8 +20,12 @@ pub fn quantile(job: &mut Job, values: Values) -> bool {
         *out = match values {
             Values::Integers(integers) => {
                 let rank = q * (window.len() - 1) as f64;
-                let [below, above] =
-                    neighbours(&integers.offsets[window], integers.bits, rank as usize, &mut job.scratch.integers);
+                let [below, above] = neighbours(
+                    &integers.offsets[window],
+                    integers.bits,
+                    rank as usize,
+                    &mut job.scratch.integers,
+                );
                 integers.value(below) * (1.0 - rank.fract()) + integers.value(above) * rank.fract()
             }
             Values::Floats(floats) => {
@@ -44,7 +48,8 @@ fn neighbours(offsets: &[u32], bits: u8, rank: usize, scratch: &mut Vec<u32>) ->
         return [below, higher.iter().copied().min().unwrap_or(below)];
     }
     // Offsets are below 2^31, and signed comparisons are the ones that vectorise.
-    let count_up_to = |limit: u32| offsets.iter().map(|&x| u32::from(x as i32 <= limit as i32)).sum::<u32>() as usize;
+    let count_up_to =
+        |limit: u32| offsets.iter().map(|&x| u32::from(x as i32 <= limit as i32)).sum::<u32>() as usize;
     let (mut low, mut high, mut up_to_high) = (0, (1u32 << bits) - 1, offsets.len());
     while low < high {
         let middle = low + (high - low) / 2;

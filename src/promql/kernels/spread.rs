@@ -20,7 +20,8 @@ pub fn variance(job: &mut Job, values: Values) -> bool {
     match values {
         Values::Integers(integers) => {
             let length_bits = usize::BITS - job.frames.longest.leading_zeros();
-            2 * (u32::from(integers.bits) + length_bits) < 64 && integer_variances(job.frames, integers, job.out)
+            2 * (u32::from(integers.bits) + length_bits) < 64
+                && integer_variances(job.frames, integers, job.out)
         }
         Values::Floats(floats) => float_variances(job.frames, floats, job.out),
     }
@@ -69,7 +70,11 @@ impl Moments {
         }
         let (count, distance) = (self.count + other.count, other.mean - self.mean);
         let shift = distance * (other.count / count);
-        Moments { count, mean: self.mean + shift, squares: self.squares + other.squares + distance * shift * self.count }
+        Moments {
+            count,
+            mean: self.mean + shift,
+            squares: self.squares + other.squares + distance * shift * self.count,
+        }
     }
 }
 
@@ -79,7 +84,8 @@ fn float_variances(frames: &Frames, floats: &[f64], out: &mut [f64]) -> bool {
     let moments = |range: std::ops::Range<usize>| {
         let Some(&origin) = floats[range.clone()].first() else { return Moments::default() };
         let count = range.len() as f64;
-        let mean = origin + reduce::<8, _, _>(floats, range.clone(), 0.0, |x| x - origin, |a, b| a + b) / count;
+        let mean =
+            origin + reduce::<8, _, _>(floats, range.clone(), 0.0, |x| x - origin, |a, b| a + b) / count;
         let squares = reduce::<8, _, _>(floats, range, 0.0, |x| (x - mean) * (x - mean), |a, b| a + b);
         Moments { count, mean, squares }
     };

@@ -35,7 +35,8 @@ fn offsets(rng: &mut Rng, count: usize, bits: u8) -> Vec<u32> {
 
 fn floats(rng: &mut Rng, count: usize) -> Vec<f64> {
     let odd = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0, 1e308, -1e308, 1e100, -1e100];
-    let (centre, spread, rare) = ([0.0, 1.0, 1e9][rng.usize(..3)], [0.0, 1e-3, 50.0][rng.usize(..3)], rng.u8(..3) == 0);
+    let (centre, spread, rare) =
+        ([0.0, 1.0, 1e9][rng.usize(..3)], [0.0, 1e-3, 50.0][rng.usize(..3)], rng.u8(..3) == 0);
     let mut next = |_| match rng.u8(..40) {
         0 if rare => odd[rng.usize(..odd.len())],
         _ => centre + (rng.f64() - 0.5) * spread,
@@ -95,7 +96,8 @@ fn every_kernel_agrees_with_its_twin() {
             *accepted += 1;
             for (end, fast) in ends.times().zip(all) {
                 let slow = twin(name, &times, &plain, end, range, q);
-                let close = fast.to_bits() == slow.to_bits() || (slow.is_finite() && (fast - slow).abs() < 1e-10 * slow.abs());
+                let close = fast.to_bits() == slow.to_bits()
+                    || (slow.is_finite() && (fast - slow).abs() < 1e-10 * slow.abs());
                 let both_nan = fast.is_nan() && slow.is_nan() && is_absent(fast) == is_absent(slow);
                 assert!(close || both_nan, "seed {seed}: {name} at {end:?} is {fast}, not {slow}");
             }

@@ -26,7 +26,8 @@ pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
     match values {
         Values::Integers(integers) => {
             let (least, most) = (integers.base, integers.base + (1 << integers.bits));
-            let largest = u128::from(least.unsigned_abs() + (1 << integers.bits)) * job.frames.longest as u128;
+            let largest =
+                u128::from(least.unsigned_abs() + (1 << integers.bits)) * job.frames.longest as u128;
             // Decimals that cancel sum to exactly zero, where their doubles leave a remainder.
             let may_cancel = integers.scale.divisor() != 1.0 && least < 0 && most > 0;
             let exact = largest < EXACT && !may_cancel;

@@ -22,23 +22,37 @@ pub fn groups_by(node: &Aggregation, label: &str) -> bool {
 }
 
 pub fn describe(node: &Aggregation) -> String {
-    format!("{} {} ({})", node.op.name(), if node.without { "without" } else { "by" }, node.grouping.join(", "))
+    format!(
+        "{} {} ({})",
+        node.op.name(),
+        if node.without { "without" } else { "by" },
+        node.grouping.join(", ")
+    )
 }
 
 /// Notes that an aggregation skips the histograms of `row`, if it has any.
 pub fn ignore_histograms(row: Row, op: AggregateOp, context: &Context, position: usize) {
     if !row.histograms.is_empty() {
-        context.annotations.raise(Annotation::HistogramIgnoredInAggregation { aggregation: op.name() }, position);
+        context
+            .annotations
+            .raise(Annotation::HistogramIgnoredInAggregation { aggregation: op.name() }, position);
     }
 }
 
 impl Planner {
-    pub(super) async fn aggregation(&mut self, node: &Aggregation, span: Span, scope: Scope) -> Result<Vector> {
-        use AggregateOp::*;
+    pub(super) async fn aggregation(
+        &mut self,
+        node: &Aggregation,
+        span: Span,
+        scope: Scope,
+    ) -> Result<Vector> {
+        use AggregateOp::{Bottomk, CountValues, LimitRatio, Limitk, Quantile, Topk};
         let need = if node.without { Need::All } else { Need::only(&node.grouping) };
         let parameter = match (&node.parameter, node.op) {
             (Some(label), CountValues) => return self.count_values(node, label, scope.needing(need)).await,
-            (Some(parameter), _) => Some((self.scalar(parameter, &scope).await?, parameter.without_parens().span.start)),
+            (Some(parameter), _) => {
+                Some((self.scalar(parameter, &scope).await?, parameter.without_parens().span.start))
+            }
             (None, _) => None,
         };
         if let (Some(parameter), Topk | Bottomk | Limitk | LimitRatio) = (&parameter, node.op) {
@@ -48,7 +62,10 @@ impl Planner {
         let mut groups = Numbering::default();
         let group_of = groups.number_by(&input.names, |label| groups_by(node, label), &mut self.budget)?;
         let mut names: Vec<_> = groups.distinct.into_iter().map(Name::from).collect();
-        group_of.iter().zip(&input.names).for_each(|(&group, name)| names[group as usize].loses_metric |= name.loses_metric);
+        group_of
+            .iter()
+            .zip(&input.names)
+            .for_each(|(&group, name)| names[group as usize].loses_metric |= name.loses_metric);
 
         let title = ("Aggregate", format!("{}, groups={}", describe(node), names.len()));
         let (count, inputs, context) = (names.len(), vec![input.plan], self.context.clone());
@@ -57,23 +74,37 @@ impl Planner {
             extremes_of(&q).into_iter().for_each(|q| check_quantile(q, &context.annotations, q_position));
             let (members, series) = (Members::new(&group_of, count), group_of.len());
             let collect = move |inputs: Vec<Input>| async move { inputs[0].collect(series).await };
-            node::gather(title, inputs, self.spread(count, series, scope.grid), collect, move |table, group, rows| {
-                members.of(group).iter().for_each(|&series| ignore_histograms(table.row(series), Quantile, &context, position));
-                quantiles(table, members.of(group), &q, rows);
-                rows.end(group);
-                context.check_wanted()
-            })
+            node::gather(
+                title,
+                inputs,
+                self.spread(count, series, scope.grid),
+                collect,
+                move |table, group, rows| {
+                    members.of(group).iter().for_each(|&series| {
+                        ignore_histograms(table.row(series), Quantile, &context, position)
+                    });
+                    quantiles(table, members.of(group), &q, rows);
+                    rows.end(group);
+                    context.check_wanted()
+                },
+            )
         } else {
             let labels: Arc<[Labels]> = input.names.into_iter().map(|name| name.labels).collect();
             let fold = Arc::new(Fold { op: node.op, context, position, group_of, labels, groups: count });
             let running = fold.clone();
             let run = move |inputs: Vec<Input>| running.clone().run(inputs[0].clone());
-            node::gather(title, inputs, self.spread(count, count, scope.grid), run, move |(groups, _), group, rows| {
-                let groups: &Vec<Group> = groups;
-                fold.finish(&groups[group as usize], rows);
-                rows.end(group);
-                Ok(())
-            })
+            node::gather(
+                title,
+                inputs,
+                self.spread(count, count, scope.grid),
+                run,
+                move |(groups, _), group, rows| {
+                    let groups: &Vec<Group> = groups;
+                    fold.finish(&groups[group as usize], rows);
+                    rows.end(group);
+                    Ok(())
+                },
+            )
         };
         Ok(Vector { ordered: input.ordered, ..Vector::new(names, plan) })
     }

@@ -63,7 +63,13 @@ impl Operation {
     #[inline]
     pub fn apply(&self, left: Side, right: Side, steps: Range<usize>, rows: &mut Rows) -> Vec<usize> {
         let out = rows.begin(steps.clone());
-        arithmetic::apply(self.op, self.verdict, left.operand(steps.clone()), right.operand(steps.clone()), out);
+        arithmetic::apply(
+            self.op,
+            self.verdict,
+            left.operand(steps.clone()),
+            right.operand(steps.clone()),
+            out,
+        );
         let mut dropped = vec![];
         if !(left.has_histograms() || right.has_histograms() || is_trim(self.op)) {
             return dropped;
@@ -75,7 +81,9 @@ impl Operation {
             }
             match binary::apply(self.op, left, right, &self.context.annotations, self.position) {
                 Outcome::Histogram(histogram) => rows.set_histogram(step, &histogram),
-                Outcome::Compared(holds) if self.verdict == Verdict::Bool => rows.set_float(step, f64::from(holds)),
+                Outcome::Compared(holds) if self.verdict == Verdict::Bool => {
+                    rows.set_float(step, f64::from(holds))
+                }
                 Outcome::Compared(holds) => rows.set(step, holds.then(|| left.to_value())),
                 Outcome::Dropped => dropped.push(step),
             }
@@ -87,20 +95,24 @@ impl Operation {
 impl Planner {
     pub(super) async fn binary(&mut self, binary: &Binary, span: Span, scope: Scope) -> Result<Vector> {
         let scope = if is_trim(binary.op) { scope.keeping_buckets() } else { scope };
-        let [scalar_left, scalar_right] = [&binary.left, &binary.right].map(|side| side.value_type() == ValueType::Scalar);
+        let [scalar_left, scalar_right] =
+            [&binary.left, &binary.right].map(|side| side.value_type() == ValueType::Scalar);
         let verdict = match (binary.returns_bool, scalar_left) {
             (true, _) => Verdict::Bool,
             (false, true) => Verdict::KeepRight,
             (false, false) => Verdict::KeepLeft,
         };
-        let operation = Operation { op: binary.op, verdict, context: self.context.clone(), position: span.start };
+        let operation =
+            Operation { op: binary.op, verdict, context: self.context.clone(), position: span.start };
         if binary.op.is_set() {
             return self.set_operator(binary, scope).boxed().await;
         } else if !scalar_left && !scalar_right {
             return self.join(binary, operation, scope).boxed().await;
         }
-        let (vector, scalar) = if scalar_left { (&binary.right, &binary.left) } else { (&binary.left, &binary.right) };
-        let (vector, scalar) = (self.vector(vector, scope.clone()).await?, self.scalar(scalar, &scope).await?);
+        let (vector, scalar) =
+            if scalar_left { (&binary.right, &binary.left) } else { (&binary.left, &binary.right) };
+        let (vector, scalar) =
+            (self.vector(vector, scope.clone()).await?, self.scalar(scalar, &scope).await?);
         let loses_metric = operation.is_arithmetic() || binary.returns_bool;
         let apply = move |series, row: Row, rows: &mut Rows| {
             let (vector, scalar) = (Side::Row(row), Side::Scalar(&scalar));

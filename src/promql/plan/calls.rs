@@ -24,26 +24,35 @@ impl Planner {
             Kernel::HistogramPoint(kernel) => {
                 let input = self.vector(&call.arguments[0], scope.clone()).await?;
                 return self.pointwise(call.function.name, input, &scope, move |row, rows| {
-                    row.histograms.iter().for_each(|point| rows.set_float(point.0, never_absent(kernel(&point.1))));
+                    row.histograms
+                        .iter()
+                        .for_each(|point| rows.set_float(point.0, never_absent(kernel(&point.1))));
                 });
             }
             Kernel::Planned(planned) => Some(planned),
             Kernel::Scalar(_) => None,
         };
         match planned {
-            Some(Planned::Vector) => Ok(as_vector(self.scalar(&call.arguments[0], &scope).await?, scope.grid)),
+            Some(Planned::Vector) => {
+                Ok(as_vector(self.scalar(&call.arguments[0], &scope).await?, scope.grid))
+            }
             Some(Planned::Absent | Planned::AbsentOverTime) => self.absent(call, scope).boxed().await,
-            Some(Planned::Timestamp) => self.timestamp(&call.arguments[0], Reading::Time, scope).boxed().await,
-            Some(Planned::StartTimestamp) => self.timestamp(&call.arguments[0], Reading::StartTime, scope).boxed().await,
+            Some(Planned::Timestamp) => {
+                self.timestamp(&call.arguments[0], Reading::Time, scope).boxed().await
+            }
+            Some(Planned::StartTimestamp) => {
+                self.timestamp(&call.arguments[0], Reading::StartTime, scope).boxed().await
+            }
             Some(Planned::Sort { descending } | Planned::SortByLabel { descending }) => {
                 self.sort(call, descending, span, scope).boxed().await
             }
             Some(Planned::LabelJoin) => self.label_join(&call.arguments, scope).boxed().await,
             Some(Planned::LabelReplace) => self.label_replace(&call.arguments, scope).boxed().await,
             Some(Planned::Info) => self.info(&call.arguments, scope).boxed().await,
-            Some(kind @ (Planned::HistogramQuantile | Planned::HistogramQuantiles | Planned::HistogramFraction)) => {
-                self.distribution(call, kind, scope).boxed().await
-            }
+            Some(
+                kind
+                @ (Planned::HistogramQuantile | Planned::HistogramQuantiles | Planned::HistogramFraction),
+            ) => self.distribution(call, kind, scope).boxed().await,
             _ => fail(format!("{} does not yield a vector", call.function.name)),
         }
     }
@@ -66,7 +75,12 @@ impl Planner {
         self.without_metric(output, Clash::AtOneStep, scope.grid)
     }
 
-    async fn point_function(&mut self, call: &Call, kernel: fn(f64, &[f64]) -> Option<f64>, scope: Scope) -> Result<Vector> {
+    async fn point_function(
+        &mut self,
+        call: &Call,
+        kernel: fn(f64, &[f64]) -> Option<f64>,
+        scope: Scope,
+    ) -> Result<Vector> {
         let input = match call.arguments.first() {
             Some(argument) => self.vector(argument, scope.clone()).await?,
             None => as_vector(self.by_step(scope.grid, |step| scope.grid.time(step).seconds())?, scope.grid),
@@ -98,12 +112,16 @@ impl Planner {
         if let ExprKind::Selector(selector) = &argument.without_parens().kind
             && (is_time || self.context.features.start_timestamps)
         {
-            let times = self.latest(&selector.matchers, self.shifted(grid, &selector.shift)?, reading, &scope).await?;
+            let times = self
+                .latest(&selector.matchers, self.shifted(grid, &selector.shift)?, reading, &scope)
+                .await?;
             return self.without_metric(times, Clash::AtOneStep, grid);
         }
         let input = self.vector(argument, scope.clone()).await?;
         self.pointwise("timestamp", input, &scope, move |row, rows| {
-            row.present().filter(|_| is_time).for_each(|step| rows.set_float(step, grid.time(step).seconds()));
+            row.present()
+                .filter(|_| is_time)
+                .for_each(|step| rows.set_float(step, grid.time(step).seconds()));
         })
     }
 
@@ -114,12 +132,16 @@ impl Planner {
             _ => self.windows(call, |_, _| Ok(Some(Value::Float(1.0))), &inner).await?,
         };
         let find = |inputs: Vec<Input>| async move {
-            inputs[0].fold(|_| Ok(Lane::<bool>::default()), |present, _, row, budget| present.mark(row, budget)).await
+            inputs[0]
+                .fold(|_| Ok(Lane::<bool>::default()), |present, _, row, budget| present.mark(row, budget))
+                .await
         };
         let title = ("Absent", format!("steps={steps}"));
         let plan = node::gather(title, vec![input.plan], (1, 1), find, move |(lanes, _), series, rows| {
             rows.begin(0..steps);
-            (0..steps).filter(|&step| !lanes.iter().any(|lane| lane.has(step))).for_each(|step| rows.set_float(step, 1.0));
+            (0..steps)
+                .filter(|&step| !lanes.iter().any(|lane| lane.has(step)))
+                .for_each(|step| rows.set_float(step, 1.0));
             rows.end(series);
             Ok(())
         });

@@ -12,7 +12,12 @@ use crate::promql::functions::ValueRef;
 use crate::promql::syntax::{Aggregation, Expr};
 
 impl Planner {
-    pub(super) async fn count_values(&mut self, node: &Aggregation, label: &Expr, scope: Scope) -> Result<Vector> {
+    pub(super) async fn count_values(
+        &mut self,
+        node: &Aggregation,
+        label: &Expr,
+        scope: Scope,
+    ) -> Result<Vector> {
         let label = string_of(label)?;
         if label.is_empty() {
             return fail("invalid label name \"\"");
@@ -29,9 +34,13 @@ impl Planner {
             self.context.check_wanted()?;
             for (step, value) in line.row().points() {
                 let (group_labels, known) = (&groups.distinct[group as usize], results.distinct.len());
-                let mut number = |text: String| results.number(&group_labels.with(label, if shows_value { &text } else { "" }));
+                let mut number = |text: String| {
+                    results.number(&group_labels.with(label, if shows_value { &text } else { "" }))
+                };
                 let result = match value {
-                    ValueRef::Float(value) => *by_bits.entry((group, value.to_bits())).or_insert_with(|| number(format_float(value))),
+                    ValueRef::Float(value) => *by_bits
+                        .entry((group, value.to_bits()))
+                        .or_insert_with(|| number(format_float(value))),
                     ValueRef::Histogram(histogram) => number(histogram.to_string()),
                 };
                 if let Some(new) = results.distinct.get(known) {

@@ -43,8 +43,11 @@ impl Planner {
         let scope = scope.keeping_buckets().needing(Need::All);
         let of_type = |kind| call.arguments.iter().filter(move |argument| argument.value_type() == kind);
         let argument = of_type(ValueType::Vector).next().ok_or_else(|| mistyped(&call.arguments[0]))?;
-        let (scalars, input) = (self.scalar_arguments(call, &scope).await?, self.vector(argument, scope.clone()).await?);
-        for (q, written) in scalars.iter().zip(of_type(ValueType::Scalar)).filter(|_| kind != Planned::HistogramFraction) {
+        let (scalars, input) =
+            (self.scalar_arguments(call, &scope).await?, self.vector(argument, scope.clone()).await?);
+        for (q, written) in
+            scalars.iter().zip(of_type(ValueType::Scalar)).filter(|_| kind != Planned::HistogramFraction)
+        {
             let position = written.without_parens().span.start;
             q.values().iter().for_each(|&q| check_quantile(q, &self.context.annotations, position));
         }
@@ -55,7 +58,8 @@ impl Planner {
         };
 
         let bound_of = |name: &Name| parse_float(name.labels.get(BOUND)).ok().filter(|bound| !bound.is_nan());
-        let (bounds, mut groups): (Vec<_>, _) = (input.names.iter().map(bound_of).collect(), Numbering::default());
+        let (bounds, mut groups): (Vec<_>, _) =
+            (input.names.iter().map(bound_of).collect(), Numbering::default());
         let classic_of = groups.number_by(&input.names, |label| label != BOUND, &mut self.budget)?;
         let native_of: Vec<_> = input.names.iter().map(|name| groups.number(&name.labels)).collect();
         let (count, series) = (groups.distinct.len(), input.names.len());
@@ -87,7 +91,12 @@ impl Planner {
         let collect = move |inputs: Vec<Input>| async move { inputs[0].collect(series).await };
         let spread = self.spread(names.len(), series, scope.grid);
         let plan = node::gather(title, vec![input.plan], spread, collect, move |table, result, rows| {
-            distributions.estimate(table, &distributions.estimates[result as usize / count], result % count as u32, rows);
+            distributions.estimate(
+                table,
+                &distributions.estimates[result as usize / count],
+                result % count as u32,
+                rows,
+            );
             rows.end(result);
             distributions.context.check_wanted()
         });
@@ -115,13 +124,17 @@ impl Distributions {
         let labels = &self.groups[group as usize];
         let metric = if self.context.features.delayed_name_removal { labels.get(METRIC_NAME) } else { "" };
         let site = Site { annotations: &self.context.annotations, position: self.position, metric };
-        let native = self.natives.of(group).first().map(|&series| (table.row(series), self.bounds[series as usize]));
+        let native =
+            self.natives.of(group).first().map(|&series| (table.row(series), self.bounds[series as usize]));
         if native.is_some_and(|(row, bound)| bound.is_none() && row.floats().next().is_some()) {
             site.raise(Annotation::BadBucketLabel { metric, label: labels.get(BOUND) });
         }
         let native = native.map(|native| native.0).filter(|row| !row.histograms.is_empty());
         let members = self.buckets.of(group);
-        let classic: Vec<_> = members.iter().filter_map(|&series| Some((self.bounds[series as usize]?, table.row(series)))).collect();
+        let classic: Vec<_> = members
+            .iter()
+            .filter_map(|&series| Some((self.bounds[series as usize]?, table.row(series))))
+            .collect();
         let steps = match native {
             Some(_) => span_of(table, &[members, self.natives.of(group)].concat()),
             None => span_of(table, members),
@@ -137,9 +150,15 @@ impl Distributions {
                     site.raise(Annotation::MixedClassicAndNative { metric });
                     continue;
                 }
-                (.., Estimate::LabelledQuantile(q, value)) if q.at(step).to_bits() != value.to_bits() => continue,
-                (Some(native), _, Estimate::Fraction(lower, upper)) => native_fraction(lower.at(step), upper.at(step), native, &site),
-                (None, _, Estimate::Fraction(lower, upper)) => classic_fraction(lower.at(step), upper.at(step), &mut buckets),
+                (.., Estimate::LabelledQuantile(q, value)) if q.at(step).to_bits() != value.to_bits() => {
+                    continue;
+                }
+                (Some(native), _, Estimate::Fraction(lower, upper)) => {
+                    native_fraction(lower.at(step), upper.at(step), native, &site)
+                }
+                (None, _, Estimate::Fraction(lower, upper)) => {
+                    classic_fraction(lower.at(step), upper.at(step), &mut buckets)
+                }
                 (native, _, Estimate::Quantile(q) | Estimate::LabelledQuantile(q, _)) => match native {
                     Some(native) => native_quantile(q.at(step), native, &site),
                     None => classic_quantile(q.at(step), &mut buckets, self.grid.time(step), &site),

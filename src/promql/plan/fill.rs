@@ -11,12 +11,19 @@ use crate::promql::syntax::Matching;
 
 impl Planner {
     /// As in Prometheus, `fill_left` is for the "many" side even under `group_right`.
-    pub(super) async fn filled(&mut self, many: Vector, one: Vector, matching: &Matching, grid: Grid) -> Result<(Vector, Vector)> {
+    pub(super) async fn filled(
+        &mut self,
+        many: Vector,
+        one: Vector,
+        matching: &Matching,
+        grid: Grid,
+    ) -> Result<(Vector, Vector)> {
         let mut signatures = Numbering::default();
         let (mut sides, mut present) = (vec![], vec![]);
         for vector in [many, one] {
             let table = self.stage(&vector).await?;
-            let signature_of = signatures.number_by(&vector.names, |label| matches_on(matching, label), &mut self.budget)?;
+            let signature_of =
+                signatures.number_by(&vector.names, |label| matches_on(matching, label), &mut self.budget)?;
             let mut lanes = vec![Lane::<bool>::default(); signatures.distinct.len()];
             for (line, signature) in table.lines.iter().zip(signature_of) {
                 lanes[signature as usize].mark(line.row(), &mut self.budget)?;
@@ -25,9 +32,13 @@ impl Planner {
             sides.push((self.after_stage("Fill"), vector.names, table));
         }
         let mut filled = vec![];
-        for (side, ((title, mut names, mut table), fill)) in sides.into_iter().zip([matching.fill_left, matching.fill_right]).enumerate() {
+        for (side, ((title, mut names, mut table), fill)) in
+            sides.into_iter().zip([matching.fill_left, matching.fill_right]).enumerate()
+        {
             for (signature, theirs) in present[1 - side].iter().enumerate().filter(|_| fill.is_some()) {
-                let is_missing = |&step: &usize| theirs.has(step) && !present[side].get(signature).is_some_and(|ours| ours.has(step));
+                let is_missing = |&step: &usize| {
+                    theirs.has(step) && !present[side].get(signature).is_some_and(|ours| ours.has(step))
+                };
                 let mut stand_in = Line::default();
                 for (step, &fill) in theirs.steps().filter(is_missing).zip(fill.iter().cycle()) {
                     stand_in.set(step, ValueRef::Float(fill), &mut table.budget)?;

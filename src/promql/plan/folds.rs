@@ -45,7 +45,11 @@ impl Group {
     #[inline]
     fn cover(&mut self, steps: std::ops::Range<usize>, budget: &mut Budget) -> Result<[&mut [f64]; 3]> {
         let [a, b, c] = &mut self.columns;
-        Ok([a.cover(steps.clone(), 0.0, budget)?, b.cover(steps.clone(), 0.0, budget)?, c.cover(steps, 0.0, budget)?])
+        Ok([
+            a.cover(steps.clone(), 0.0, budget)?,
+            b.cover(steps.clone(), 0.0, budget)?,
+            c.cover(steps, 0.0, budget)?,
+        ])
     }
 
     fn cells(&self) -> impl Iterator<Item = (usize, [f64; 3])> {
@@ -60,7 +64,9 @@ impl Group {
 
 impl Fold {
     pub async fn run(self: Arc<Fold>, input: Input) -> Result<(Vec<Group>, Budget)> {
-        let start = |budget: &mut Budget| budget.spend_on::<Group>(self.groups).map(|()| vec![Group::default(); self.groups]);
+        let start = |budget: &mut Budget| {
+            budget.spend_on::<Group>(self.groups).map(|()| vec![Group::default(); self.groups])
+        };
         let fold = self.clone();
         let add = move |groups: &mut Vec<Group>, series: u32, row: Row, budget: &mut Budget| {
             fold.add(&mut groups[fold.group_of[series as usize] as usize], series, row, budget)
@@ -69,7 +75,10 @@ impl Fold {
         let mut partitions = partitions.into_iter();
         let mut groups = partitions.next().unwrap_or_default();
         for others in partitions {
-            groups.iter_mut().zip(others).try_for_each(|(group, other)| self.merge(group, other, &mut budget))?;
+            groups
+                .iter_mut()
+                .zip(others)
+                .try_for_each(|(group, other)| self.merge(group, other, &mut budget))?;
         }
         Ok((groups, budget))
     }
@@ -96,7 +105,11 @@ impl Fold {
 
     fn add_extremes(&self, group: &mut Group, row: Row, budget: &mut Budget) -> Result<()> {
         let bests = group.columns[0].cover(row.steps(), ABSENT, budget)?;
-        if self.op == Max { accumulate::extreme::<true>(row.values, bests) } else { accumulate::extreme::<false>(row.values, bests) }
+        if self.op == Max {
+            accumulate::extreme::<true>(row.values, bests)
+        } else {
+            accumulate::extreme::<false>(row.values, bests)
+        }
         Ok(())
     }
 
@@ -104,7 +117,8 @@ impl Fold {
         let (mut values, mut ordinary) = (row.values, vec![]);
         if self.op == Avg && accumulate::any_large(values) {
             ordinary.extend_from_slice(values);
-            let large = group.rare.get_or_insert_default().large.cover(row.steps(), Kahan::default(), budget)?;
+            let large =
+                group.rare.get_or_insert_default().large.cover(row.steps(), Kahan::default(), budget)?;
             for (value, large) in ordinary.iter_mut().zip(large).filter(|pair| pair.0.abs() >= LARGE) {
                 large.add(std::mem::take(value) * SHRINK);
             }
@@ -149,7 +163,9 @@ impl Fold {
         let rare = group.rare.get_or_insert_default();
         let ours = rare.large.cover(large.steps(), Kahan::default(), budget)?;
         ours.iter_mut().zip(large.cells).for_each(|(ours, theirs)| ours.merge(theirs));
-        for (ours, theirs) in rare.histograms.cover(histograms.steps(), None, budget)?.iter_mut().zip(histograms.cells) {
+        for (ours, theirs) in
+            rare.histograms.cover(histograms.steps(), None, budget)?.iter_mut().zip(histograms.cells)
+        {
             match (ours, theirs) {
                 (Some(ours), Some(theirs)) => ours.merge(theirs),
                 (ours, theirs) => *ours = ours.take().or(theirs),
@@ -181,7 +197,8 @@ impl Fold {
                 }
             }
             _ => {
-                for (out, (step, cells)) in out.iter_mut().zip(group.cells()).filter(|pair| pair.1.1[0] > 0.0) {
+                for (out, (step, cells)) in out.iter_mut().zip(group.cells()).filter(|pair| pair.1.1[0] > 0.0)
+                {
                     *out = self.result(cells, group.rare.as_ref().and_then(|rare| rare.large.get(step)));
                 }
             }
@@ -190,7 +207,9 @@ impl Fold {
         for (step, total) in histograms.steps().zip(&histograms.cells) {
             let Some(total) = total else { continue };
             if !is_absent(rows.open_values()[step - first.first]) {
-                self.context.annotations.raise(Annotation::MixedFloatsAndHistogramsInAggregation, self.position);
+                self.context
+                    .annotations
+                    .raise(Annotation::MixedFloatsAndHistogramsInAggregation, self.position);
                 rows.set_float(step, ABSENT);
             } else if let Some(histogram) = total.clone().finish(&self.context.annotations, self.position) {
                 rows.set_histogram(step, &histogram);

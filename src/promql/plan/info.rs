@@ -19,40 +19,60 @@ impl Planner {
         let scope = scope.needing(Need::All);
         let base = self.vector(&arguments[0], scope.clone()).await?;
         let table = self.stage(&base).await?;
-        let given = arguments.get(1).map_or(vec![], |selector| selector.selectors().into_iter().flat_map(|s| s.matchers.clone()).collect());
-        let (by_name, by_data): (Vec<_>, Vec<_>) = given.into_iter().partition(|matcher| matcher.name == METRIC_NAME);
+        let given = arguments.get(1).map_or(vec![], |selector| {
+            selector.selectors().into_iter().flat_map(|s| s.matchers.clone()).collect()
+        });
+        let (by_name, by_data): (Vec<_>, Vec<_>) =
+            given.into_iter().partition(|matcher| matcher.name == METRIC_NAME);
         let by_name = with_default_name(by_name)?;
-        let is_info = |labels: &Labels| by_name.iter().all(|matcher| matcher.matches(labels.get(METRIC_NAME)));
+        let is_info =
+            |labels: &Labels| by_name.iter().all(|matcher| matcher.matches(labels.get(METRIC_NAME)));
 
-        let targets = base.names.iter().zip(&table.lines).filter(|(name, line)| !line.is_empty() && !is_info(&name.labels));
+        let targets = base
+            .names
+            .iter()
+            .zip(&table.lines)
+            .filter(|(name, line)| !line.is_empty() && !is_info(&name.labels));
         let by_target = target_matchers(&targets.map(|pair| &pair.0.labels).collect::<Vec<_>>())?;
         let infos = if by_target.is_empty() {
             self.nothing(scope.grid)
         } else {
             let times = self.first_selector_times(&arguments[0], scope.grid)?.unwrap_or(scope.grid);
-            self.latest(&[&by_target[..], &by_data, &by_name].concat(), times, Reading::InfoTime, &scope).await?
+            self.latest(&[&by_target[..], &by_data, &by_name].concat(), times, Reading::InfoTime, &scope)
+                .await?
         };
         let info_times = self.stage(&infos).await?;
 
         let mut numbering = Numbering::default();
-        let mut number = |names| numbering.number_by(names, |label| IDENTIFYING.contains(&label), &mut self.budget);
+        let mut number =
+            |names| numbering.number_by(names, |label| IDENTIFYING.contains(&label), &mut self.budget);
         let (target_of, info_target_of) = (number(&base.names)?, number(&infos.names)?);
         let infos_of = Members::new(&info_target_of, numbering.distinct.len());
         let needs_info = by_data.iter().any(|matcher| !matcher.matches(""));
 
-        let (mut output, mut results, mut names) = (Table::new(self.context.budget()), Numbering::default(), vec![]);
+        let (mut output, mut results, mut names) =
+            (Table::new(self.context.budget()), Numbering::default(), vec![]);
         for ((name, line), target) in base.names.iter().zip(&table.lines).zip(target_of) {
             self.context.check_wanted()?;
             let (mut result_of, is_info) = (HashMap::default(), is_info(&name.labels));
             for (step, value) in line.row().points() {
-                let newest = newest_of_each(if is_info { &[] } else { infos_of.of(target) }, &infos.names, &info_times, step)?;
+                let newest = newest_of_each(
+                    if is_info { &[] } else { infos_of.of(target) },
+                    &infos.names,
+                    &info_times,
+                    step,
+                )?;
                 if newest.is_empty() && needs_info && !is_info {
                     continue;
                 }
                 let result = match result_of.get(&newest) {
                     Some(&result) => result,
                     None => {
-                        let labels = enriched(&name.labels, newest.iter().map(|&info| &infos.names[info as usize].labels), &by_data)?;
+                        let labels = enriched(
+                            &name.labels,
+                            newest.iter().map(|&info| &infos.names[info as usize].labels),
+                            &by_data,
+                        )?;
                         self.budget.spend(labels.view().encoded().len())?;
                         let result = *result_of.entry(newest).or_insert(results.number(&labels));
                         names.resize(results.distinct.len(), Name { labels, ..*name });
@@ -96,7 +116,8 @@ fn with_default_name(mut matchers: Vec<Matcher>) -> Result<Vec<Matcher>> {
 
 fn target_matchers(targets: &[&Labels]) -> Result<Vec<Matcher>> {
     let one_of = |name| {
-        let values: std::collections::BTreeSet<_> = targets.iter().map(|labels| labels.get(name)).filter(|v| !v.is_empty()).collect();
+        let values: std::collections::BTreeSet<_> =
+            targets.iter().map(|labels| labels.get(name)).filter(|v| !v.is_empty()).collect();
         let pattern = values.into_iter().map(regex::escape).collect::<Vec<_>>().join("|");
         (!pattern.is_empty()).then(|| matcher(name, MatchOp::Regex, &pattern))
     };
@@ -112,7 +133,10 @@ fn newest_of_each(series: &[u32], names: &[Name], times: &Table, step: usize) ->
         if best.0 != info && best.1 == time {
             let (mut both, time) = ([&names[best.0 as usize].labels, labels], (time * 1000.0).round());
             both.sort();
-            return fail(format!("found duplicate series for info metric: existing {} @ {time}, new {} @ {time}", both[0], both[1]));
+            return fail(format!(
+                "found duplicate series for info metric: existing {} @ {time}, new {} @ {time}",
+                both[0], both[1]
+            ));
         } else if best.1 < time {
             *best = (info, time);
         }
@@ -120,10 +144,18 @@ fn newest_of_each(series: &[u32], names: &[Name], times: &Table, step: usize) ->
     Ok(newest.into_values().map(|best| best.0).collect())
 }
 
-fn enriched<'a>(base: &'a Labels, infos: impl Iterator<Item = &'a Labels>, wanted: &[Matcher]) -> Result<Labels> {
-    let is_wanted = |name| name != METRIC_NAME && (wanted.is_empty() || wanted.iter().any(|matcher| matcher.name == name));
+fn enriched<'a>(
+    base: &'a Labels,
+    infos: impl Iterator<Item = &'a Labels>,
+    wanted: &[Matcher],
+) -> Result<Labels> {
+    let is_wanted = |name| {
+        name != METRIC_NAME && (wanted.is_empty() || wanted.iter().any(|matcher| matcher.name == name))
+    };
     let mut added = BTreeMap::new();
-    for (name, value) in infos.flat_map(Labels::iter).filter(|label| is_wanted(label.0) && base.get(label.0).is_empty()) {
+    for (name, value) in
+        infos.flat_map(Labels::iter).filter(|label| is_wanted(label.0) && base.get(label.0).is_empty())
+    {
         if added.insert(name, value).is_some_and(|other| other != value) {
             return fail(format!("conflicting label: {name}"));
         }

@@ -6,8 +6,17 @@ use crate::promql::exec::{Grid, Row, Rows, node};
 use crate::promql::syntax::{Expr, ExprKind};
 
 const READ_THE_CLOCK: [&str; 11] = [
-    "time", "timestamp", "predict_linear", "minute", "hour", "day_of_week", "day_of_month", "day_of_year",
-    "days_in_month", "month", "year",
+    "time",
+    "timestamp",
+    "predict_linear",
+    "minute",
+    "hour",
+    "day_of_week",
+    "day_of_month",
+    "day_of_year",
+    "days_in_month",
+    "month",
+    "year",
 ];
 
 pub fn is_invariant(expr: &Expr) -> bool {
@@ -18,8 +27,10 @@ pub fn is_invariant(expr: &Expr) -> bool {
         // Prometheus takes the parameter at the first step, even where it varies.
         ExprKind::Aggregation(node) => is_invariant(&node.expr),
         ExprKind::Call(call) if READ_THE_CLOCK.contains(&call.function.name) => {
-            let is_selector = |argument: &Expr| matches!(argument.without_parens().kind, ExprKind::Selector(_));
-            call.function.name == "timestamp" && call.arguments.iter().all(|a| is_selector(a) && is_invariant(a))
+            let is_selector =
+                |argument: &Expr| matches!(argument.without_parens().kind, ExprKind::Selector(_));
+            call.function.name == "timestamp"
+                && call.arguments.iter().all(|a| is_selector(a) && is_invariant(a))
         }
         _ => expr.children().all(is_invariant),
     }

@@ -61,22 +61,39 @@ struct Collected {
 }
 
 impl Planner {
-    pub(super) async fn join(&mut self, binary: &Binary, operation: Operation, scope: Scope) -> Result<Vector> {
+    pub(super) async fn join(
+        &mut self,
+        binary: &Binary,
+        operation: Operation,
+        scope: Scope,
+    ) -> Result<Vector> {
         let (matching, cardinality) = (&binary.matching, binary.matching.cardinality);
         let (many_need, one_need) = match (matching.on && !matching.fills(), cardinality) {
             (false, _) => (Need::All, Need::All),
             (true, Cardinality::OneToOne) => (Need::only(&matching.labels), Need::only(&matching.labels)),
-            (true, _) => (scope.need.and(&matching.labels, &matching.include), Need::only(&[&matching.labels[..], &matching.include].concat())),
+            (true, _) => (
+                scope.need.and(&matching.labels, &matching.include),
+                Need::only(&[&matching.labels[..], &matching.include].concat()),
+            ),
         };
-        let (many, one) = if cardinality == Cardinality::OneToMany { (&binary.right, &binary.left) } else { (&binary.left, &binary.right) };
-        let (mut many, mut one) = (self.vector(many, scope.needing(many_need)).await?, self.vector(one, scope.needing(one_need)).await?);
+        let (many, one) = if cardinality == Cardinality::OneToMany {
+            (&binary.right, &binary.left)
+        } else {
+            (&binary.left, &binary.right)
+        };
+        let (mut many, mut one) = (
+            self.vector(many, scope.needing(many_need)).await?,
+            self.vector(one, scope.needing(one_need)).await?,
+        );
         if matching.fills() {
             (many, one) = self.filled(many, one, matching, scope.grid).await?;
         }
 
         let (mut signatures, mut copied) = (Numbering::default(), Numbering::default());
-        let one_signatures = signatures.number_by(&one.names, |label| matches_on(matching, label), &mut self.budget)?;
-        let many_signatures = signatures.number_by(&many.names, |label| matches_on(matching, label), &mut self.budget)?;
+        let one_signatures =
+            signatures.number_by(&one.names, |label| matches_on(matching, label), &mut self.budget)?;
+        let many_signatures =
+            signatures.number_by(&many.names, |label| matches_on(matching, label), &mut self.budget)?;
         let is_copied = |label: &str| matching.include.iter().any(|name| name == label);
         let copied_of = copied.number_by(&one.names, is_copied, &mut self.budget)?;
         let (mut numbers, mut partner_keys) = (HashMap::default(), (vec![], vec![]));
@@ -94,10 +111,15 @@ impl Planner {
         let loses_metric = operation.is_arithmetic() || (binary.returns_bool && !delayed);
         let keeps = |label: &str| {
             let matched = || matching.labels.iter().any(|name| name == label) == matching.on;
-            !(loses_metric && METADATA.contains(&label)) && !is_copied(label) && (cardinality != Cardinality::OneToOne || matched())
+            !(loses_metric && METADATA.contains(&label))
+                && !is_copied(label)
+                && (cardinality != Cardinality::OneToOne || matched())
         };
-        self.budget.spend_on::<(Name, u64)>(many_signatures.iter().map(|&signature| partners.of(signature).len()).sum())?;
-        let (mut names, mut many_places, mut builder) = (Vec::<Name>::new(), vec![], LabelsBuilder::default());
+        self.budget.spend_on::<(Name, u64)>(
+            many_signatures.iter().map(|&signature| partners.of(signature).len()).sum(),
+        )?;
+        let (mut names, mut many_places, mut builder) =
+            (Vec::<Name>::new(), vec![], LabelsBuilder::default());
         for (series, (name, &signature)) in many.names.iter().zip(&many_signatures).enumerate() {
             let count = partners.of(signature).len();
             many_places.push((signature, names.len() as u32));
@@ -107,15 +129,19 @@ impl Planner {
             }
             for &partner in partners.of(signature) {
                 let more = &copied.distinct[partner_labels[partner as usize] as usize];
-                let labels = builder.build(in_order(name.labels.iter().filter(|label| keeps(label.0)), more.iter()));
+                let labels =
+                    builder.build(in_order(name.labels.iter().filter(|label| keeps(label.0)), more.iter()));
                 self.budget.spend(labels.encoded().len())?;
                 names.push(Name { labels: labels.to_labels(), loses_metric: binary.returns_bool && delayed });
             }
         }
 
         let projected = many.projected && cardinality != Cardinality::OneToOne;
-        let result_signatures = many_signatures.iter().flat_map(|&signature| partners.of(signature).iter().map(move |_| signature));
-        let rivalry_of = if projected { HashMap::default() } else { rivalries(result_signatures, &names, cardinality) };
+        let result_signatures = many_signatures
+            .iter()
+            .flat_map(|&signature| partners.of(signature).iter().map(move |_| signature));
+        let rivalry_of =
+            if projected { HashMap::default() } else { rivalries(result_signatures, &names, cardinality) };
         let join = Arc::new(Join {
             operation,
             cardinality,
@@ -136,7 +162,11 @@ impl Planner {
             move |input| collecting.clone().collect(input),
             move |collected, series, row, rows| join.probe(collected, series, row, rows),
         );
-        Ok(self.merged(Vector { names, plan, projected, ordered: many.ordered }, Clash::AtOneStep, scope.grid))
+        Ok(self.merged(
+            Vector { names, plan, projected, ordered: many.ordered },
+            Clash::AtOneStep,
+            scope.grid,
+        ))
     }
 }
 
@@ -146,14 +176,22 @@ fn in_order<'a>(
     b: impl Iterator<Item = (&'a str, &'a str)>,
 ) -> impl Iterator<Item = (&'a str, &'a str)> {
     let (mut a, mut b) = (a.peekable(), b.peekable());
-    std::iter::from_fn(move || a.next_if(|ours| b.peek().is_none_or(|theirs| ours.0 < theirs.0)).or_else(|| b.next()))
+    std::iter::from_fn(move || {
+        a.next_if(|ours| b.peek().is_none_or(|theirs| ours.0 < theirs.0)).or_else(|| b.next())
+    })
 }
 
 /// Results are rivals if they have one signature and, unless matching is one-to-one, equal labels.
-fn rivalries(signatures: impl Iterator<Item = u32>, names: &[Name], cardinality: Cardinality) -> HashMap<u32, u32> {
+fn rivalries(
+    signatures: impl Iterator<Item = u32>,
+    names: &[Name],
+    cardinality: Cardinality,
+) -> HashMap<u32, u32> {
     let (mut firsts, mut rivalry_of) = (HashMap::default(), HashMap::default());
     for ((result, signature), name) in (0..).zip(signatures).zip(names) {
-        let first = *firsts.entry((signature, (cardinality != Cardinality::OneToOne).then_some(&name.labels))).or_insert(result);
+        let first = *firsts
+            .entry((signature, (cardinality != Cardinality::OneToOne).then_some(&name.labels)))
+            .or_insert(result);
         if first != result {
             rivalry_of.extend([(first, first), (result, first)]);
         }
@@ -165,7 +203,9 @@ impl Join {
     async fn collect(self: Arc<Join>, input: Input) -> Result<Collected> {
         let Table { lines, mut budget } = input.collect(self.one_names.len()).await?;
         let mut duplicates = Lane::default();
-        for signature in (0..self.signatures.len() as u32).filter(|&signature| self.ones.of(signature).len() > 1) {
+        for signature in
+            (0..self.signatures.len() as u32).filter(|&signature| self.ones.of(signature).len() > 1)
+        {
             let (mut holders, mut briefly) = (Lane::default(), input.budget());
             for &series in self.ones.of(signature) {
                 let row = lines[series as usize].row();
@@ -202,17 +242,22 @@ impl Join {
             if steps.is_empty() {
                 continue;
             }
-            let (left, right) = if self.cardinality == Cardinality::OneToMany { (partner, row) } else { (row, partner) };
+            let (left, right) =
+                if self.cardinality == Cardinality::OneToMany { (partner, row) } else { (row, partner) };
             let dropped = self.operation.apply(Side::Row(left), Side::Row(right), steps.clone(), rows);
             rows.end(result);
             let Some(&rivalry) = self.rivalry_of.get(&result) else { continue };
             let (claims, budget) = &mut *collected.claims.lock();
             let claimed = claims.entry(rivalry).or_default().cover(steps.clone(), false, budget)?;
             for (step, claimed) in steps.zip(claimed) {
-                let matches = row.get(step).is_some() && partner.get(step).is_some() && dropped.binary_search(&step).is_err();
+                let matches = row.get(step).is_some()
+                    && partner.get(step).is_some()
+                    && dropped.binary_search(&step).is_err();
                 if matches && std::mem::replace(claimed, true) {
                     return fail(match self.cardinality {
-                        Cardinality::OneToOne => "multiple matches for labels: many-to-one matching must be explicit (group_left/group_right)",
+                        Cardinality::OneToOne => {
+                            "multiple matches for labels: many-to-one matching must be explicit (group_left/group_right)"
+                        }
                         _ => "multiple matches for labels: grouping labels must ensure unique matches",
                     });
                 }

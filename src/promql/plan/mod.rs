@@ -120,12 +120,16 @@ impl Planner {
                 return self.repeated(expr, scope).await;
             }
             match &expr.kind {
-                ExprKind::Selector(selector) => self.instant_selector(selector, expr.span, &scope).boxed().await,
+                ExprKind::Selector(selector) => {
+                    self.instant_selector(selector, expr.span, &scope).boxed().await
+                }
                 ExprKind::Call(call) => self.call(call, expr.span, scope).boxed().await,
                 ExprKind::Aggregation(node) => self.aggregation(node, expr.span, scope).boxed().await,
                 ExprKind::Binary(binary) => self.binary(binary, expr.span, scope).boxed().await,
                 ExprKind::Unary { negative: true, operand } => self.negation(operand, scope).boxed().await,
-                ExprKind::Unary { operand: inner, .. } | ExprKind::Paren(inner) => self.vector(inner, scope).await,
+                ExprKind::Unary { operand: inner, .. } | ExprKind::Paren(inner) => {
+                    self.vector(inner, scope).await
+                }
                 _ => Err(mistyped(expr)),
             }
         }
@@ -155,11 +159,16 @@ impl Planner {
             Some(At::Start) => pinned(start),
             Some(At::End) => pinned(end),
         };
-        let grid = grid.earlier(shift.offset.as_ref().map_or(Ok(Interval(0)), |offset| self.duration(offset))?);
+        let grid =
+            grid.earlier(shift.offset.as_ref().map_or(Ok(Interval(0)), |offset| self.duration(offset))?);
         // No sample lies this far out, and beyond it the arithmetic on windows would saturate.
         let far = Timestamp(1 << 60);
         let is_far = |time: Timestamp| time.0.unsigned_abs() > far.0 as u64;
-        Ok(if is_far(grid.start) && is_far(grid.end()) && (grid.start.0 < 0) == (grid.end().0 < 0) { pinned(far) } else { grid })
+        Ok(if is_far(grid.start) && is_far(grid.end()) && (grid.start.0 < 0) == (grid.end().0 < 0) {
+            pinned(far)
+        } else {
+            grid
+        })
     }
 
     /// How to share out `items` that are made of `series` rows.
@@ -177,10 +186,16 @@ impl Planner {
     /// The lines of a table as a vector.
     fn stored(&self, title: Title, names: Vec<Name>, table: Table, grid: Grid) -> Vector {
         let spread = self.spread(names.len(), names.len(), grid);
-        let plan = node::gather(title, vec![], spread, |_| std::future::ready(Ok(())), move |(), series, rows| {
-            rows.push(series, table.row(series));
-            Ok(())
-        });
+        let plan = node::gather(
+            title,
+            vec![],
+            spread,
+            |_| std::future::ready(Ok(())),
+            move |(), series, rows| {
+                rows.push(series, table.row(series));
+                Ok(())
+            },
+        );
         Vector::new(names, plan)
     }
 

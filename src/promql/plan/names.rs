@@ -41,7 +41,8 @@ impl Numbering {
 
     fn number_view(&mut self, labels: LabelsRef, to_owned: impl FnOnce() -> Labels) -> u32 {
         let hash = self.hasher.hash_one(labels);
-        let is_same = |entry: &(u64, u32)| entry.0 == hash && self.distinct[entry.1 as usize].view() == labels;
+        let is_same =
+            |entry: &(u64, u32)| entry.0 == hash && self.distinct[entry.1 as usize].view() == labels;
         let entry = self.numbers.entry(hash, is_same, |entry| entry.0).or_insert_with(|| {
             self.distinct.push(to_owned());
             (hash, self.distinct.len() as u32 - 1)
@@ -50,11 +51,17 @@ impl Numbering {
     }
 
     /// For each name, the number of those of its labels that pass `keep`.
-    pub fn number_by(&mut self, names: &[Name], keep: impl Fn(&str) -> bool, budget: &mut Budget) -> Result<Vec<u32>> {
+    pub fn number_by(
+        &mut self,
+        names: &[Name],
+        keep: impl Fn(&str) -> bool,
+        budget: &mut Budget,
+    ) -> Result<Vec<u32>> {
         budget.spend_on::<u32>(names.len())?;
         let (mut numbers, mut builder) = (Vec::with_capacity(names.len()), LabelsBuilder::default());
         for neighbours in names.chunk_by(|a, b| a.labels == b.labels) {
-            let (kept, known) = (builder.build(neighbours[0].labels.iter().filter(|l| keep(l.0))), self.distinct.len());
+            let (kept, known) =
+                (builder.build(neighbours[0].labels.iter().filter(|l| keep(l.0))), self.distinct.len());
             let number = self.number_view(kept, || kept.to_labels());
             budget.spend((self.distinct.len() - known) * (kept.encoded().len() + 64))?;
             numbers.resize(numbers.len() + neighbours.len(), number);
@@ -108,8 +115,13 @@ pub enum Clash {
 
 impl Planner {
     /// Applies `change` to each name, and to equal neighbours only once.
-    pub(super) fn rename(&mut self, names: &mut [Name], mut change: impl FnMut(&mut Name) -> Result<()>) -> Result<()> {
-        for neighbours in names.chunk_by_mut(|a, b| a.labels == b.labels && a.loses_metric == b.loses_metric) {
+    pub(super) fn rename(
+        &mut self,
+        names: &mut [Name],
+        mut change: impl FnMut(&mut Name) -> Result<()>,
+    ) -> Result<()> {
+        for neighbours in names.chunk_by_mut(|a, b| a.labels == b.labels && a.loses_metric == b.loses_metric)
+        {
             let (first, rest) = neighbours.split_at_mut(1);
             let before = first[0].labels.view().encoded().len();
             change(&mut first[0])?;
@@ -122,7 +134,11 @@ impl Planner {
     /// What most functions and operators do to their result: now, or at the end of the query.
     pub(super) fn without_metric(&mut self, mut vector: Vector, clash: Clash, grid: Grid) -> Result<Vector> {
         vector.names.iter_mut().for_each(|name| name.loses_metric = true);
-        if self.context.features.delayed_name_removal { Ok(vector) } else { self.remove_metrics(vector, clash, grid) }
+        if self.context.features.delayed_name_removal {
+            Ok(vector)
+        } else {
+            self.remove_metrics(vector, clash, grid)
+        }
     }
 
     /// Takes the metric name, type and unit from the series that are to lose them.
@@ -130,11 +146,13 @@ impl Planner {
         let (mut builder, mut first_removed, mut all_alike) = (LabelsBuilder::default(), None, true);
         self.rename(&mut vector.names, |name| {
             let goes = std::mem::take(&mut name.loses_metric);
-            let is_removed = |label: &(&str, &str)| goes && label.0.starts_with("__") && METADATA.contains(&label.0);
+            let is_removed =
+                |label: &(&str, &str)| goes && label.0.starts_with("__") && METADATA.contains(&label.0);
             let removed = builder.build(name.labels.iter().filter(is_removed));
             all_alike &= first_removed.get_or_insert_with(|| removed.to_labels()).view() == removed;
             if !removed.encoded().is_empty() {
-                name.labels = builder.build(name.labels.iter().filter(|label| !is_removed(label))).to_labels();
+                name.labels =
+                    builder.build(name.labels.iter().filter(|label| !is_removed(label))).to_labels();
             }
             Ok(())
         })?;
@@ -154,17 +172,24 @@ impl Planner {
             return vector;
         }
         let members = Members::new(&merged_of, after);
-        let names = (0..after as u32).map(|merged| vector.names[members.of(merged)[0] as usize].clone()).collect();
+        let names =
+            (0..after as u32).map(|merged| vector.names[members.of(merged)[0] as usize].clone()).collect();
         let merged_of: Arc<[u32]> = merged_of.into();
         let merge = move |inputs: Vec<Input>| {
             let merged_of = merged_of.clone();
             async move { merge_lines(inputs[0].collect(before).await?, &merged_of, after, clash) }
         };
         let title = ("MergeSeries", format!("series={before}, distinct={after}"));
-        let plan = node::gather(title, vec![vector.plan], self.spread(after, before, grid), merge, |table: &Table, series, rows| {
-            rows.push(series, table.row(series));
-            Ok(())
-        });
+        let plan = node::gather(
+            title,
+            vec![vector.plan],
+            self.spread(after, before, grid),
+            merge,
+            |table: &Table, series, rows| {
+                rows.push(series, table.row(series));
+                Ok(())
+            },
+        );
         Vector { names, plan, ..vector }
     }
 }

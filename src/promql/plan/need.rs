@@ -29,7 +29,9 @@ impl Need {
     pub fn and(&self, more_read: &[String], more_erased: &[String]) -> Need {
         match self {
             Need::Only { read, erased }
-                if !more_erased.iter().any(|name| erased.contains(name) || METADATA.contains(&name.as_str())) =>
+                if !more_erased
+                    .iter()
+                    .any(|name| erased.contains(name) || METADATA.contains(&name.as_str())) =>
             {
                 Need::Only { read: [read, more_read].concat(), erased: [erased, more_erased].concat() }
             }
@@ -40,8 +42,10 @@ impl Need {
     /// The labels to read of a selector's series, and those that none of them may have.
     pub fn projection(&self, matchers: &[Matcher]) -> Option<(Vec<String>, Vec<String>)> {
         let Need::Only { read, erased } = self else { return None };
-        let names_one = |m: &Matcher| m.name == METRIC_NAME && m.literals().is_some_and(|names| names.len() == 1);
-        let forbidden: Vec<_> = erased.iter().cloned().chain(METADATA[1..].iter().map(|&name| name.to_owned())).collect();
+        let names_one =
+            |m: &Matcher| m.name == METRIC_NAME && m.literals().is_some_and(|names| names.len() == 1);
+        let forbidden: Vec<_> =
+            erased.iter().cloned().chain(METADATA[1..].iter().map(|&name| name.to_owned())).collect();
         let read = [read, &forbidden, &[METRIC_NAME.to_owned()][..]].concat();
         matchers.iter().any(names_one).then_some((read, forbidden))
     }

@@ -17,7 +17,12 @@ const MAX_SUBQUERY_STEPS: i128 = 10_000_000;
 const BYTES_PER_STEP: usize = 48;
 
 impl Planner {
-    pub(super) async fn range_function(&mut self, call: &Call, kernel: WindowKernel, scope: Scope) -> Result<Vector> {
+    pub(super) async fn range_function(
+        &mut self,
+        call: &Call,
+        kernel: WindowKernel,
+        scope: Scope,
+    ) -> Result<Vector> {
         let vector = self.windows(call, kernel, &scope).await?;
         match call.function.keeps_name {
             true => Ok(vector),
@@ -26,7 +31,12 @@ impl Planner {
     }
 
     /// The function's values, under the labels of its input.
-    pub(super) async fn windows(&mut self, call: &Call, kernel: WindowKernel, scope: &Scope) -> Result<Vector> {
+    pub(super) async fn windows(
+        &mut self,
+        call: &Call,
+        kernel: WindowKernel,
+        scope: &Scope,
+    ) -> Result<Vector> {
         let (function, scalars) = (call.function, self.scalar_arguments(call, scope).await?);
         let matrix = call.arguments.iter().find(|argument| argument.value_type() == ValueType::Matrix);
         let matrix = matrix.unwrap_or(&call.arguments[0]).without_parens();
@@ -64,12 +74,15 @@ impl Planner {
     /// The inner expression, at the multiples of its step that any of the windows holds.
     pub(super) async fn subquery(&mut self, subquery: &Subquery, scope: &Scope) -> Result<(Vector, Grid)> {
         let (ends, range) = (self.shifted(scope.grid, &subquery.shift)?, self.duration(&subquery.range)?);
-        let step = subquery.step.as_ref().map_or(Ok(self.context.subquery_step), |step| self.duration(step))?;
+        let step =
+            subquery.step.as_ref().map_or(Ok(self.context.subquery_step), |step| self.duration(step))?;
         let step = step.max(Interval(1));
         let first = i128::from((ends.start - range).0.div_euclid(step.0)) + 1;
         let count = (i128::from(ends.end().0.div_euclid(step.0)) + 1 - first).max(0);
         if count > MAX_SUBQUERY_STEPS {
-            return fail(format!("the subquery has {count} steps, and the limit is {MAX_SUBQUERY_STEPS}: give it a longer step"));
+            return fail(format!(
+                "the subquery has {count} steps, and the limit is {MAX_SUBQUERY_STEPS}: give it a longer step"
+            ));
         }
         let grid = Grid { start: Timestamp(step.times(first as i64).0), step, count: count as usize };
         if grid.count == 0 {
@@ -84,7 +97,8 @@ impl Planner {
         let (all_times, context): (Arc<[Timestamp]>, _) = (grid.times().collect(), self.context.clone());
         let title = ("Subquery", format!("{call}, steps={}", call.steps.count));
         let start = move || {
-            let (mut windows, labels, all_times) = (Windows::new(call.clone(), context.clone()), labels.clone(), all_times.clone());
+            let (mut windows, labels, all_times) =
+                (Windows::new(call.clone(), context.clone()), labels.clone(), all_times.clone());
             let (mut some_times, mut some_values, mut last_steps) = (vec![], vec![], None);
             move |series: u32, row: Row, rows: &mut Rows| {
                 let has_gaps = row.values.iter().fold(false, |any, &value| any | is_absent(value));
@@ -99,10 +113,17 @@ impl Planner {
                     some_values.extend(row.floats().map(|point| point.1));
                     (times, values) = (&some_times, &some_values);
                 }
-                let mut histograms: Vec<_> = row.histograms.iter().map(|(step, h)| (all_times[*step], h.clone())).collect();
+                let mut histograms: Vec<_> =
+                    row.histograms.iter().map(|(step, h)| (all_times[*step], h.clone())).collect();
                 histograms.iter_mut().for_each(|sample| sample.1.forget_reset());
                 let labels = &labels[series as usize];
-                let track = Track { times, values: Values::Floats(values), histograms: &histograms, starts: &[], labels };
+                let track = Track {
+                    times,
+                    values: Values::Floats(values),
+                    histograms: &histograms,
+                    starts: &[],
+                    labels,
+                };
                 windows.evaluate(series, track, new_clock, rows)
             }
         };

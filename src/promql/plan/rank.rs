@@ -11,7 +11,9 @@ use crate::model::Labels;
 use crate::model::text::format_float_compact;
 use crate::promql::annotations::Annotation;
 use crate::promql::error::{Result, fail};
-use crate::promql::exec::{Budget, Context, Grid, Input, Lane, Line, Row, Rows, Scalar, Table, is_absent, node};
+use crate::promql::exec::{
+    Budget, Context, Grid, Input, Lane, Line, Row, Rows, Scalar, Table, is_absent, node,
+};
 use crate::promql::functions::{Kernel, Planned, ValueRef, natural_order};
 use crate::promql::syntax::{AggregateOp, Aggregation, Call, Span};
 
@@ -19,7 +21,13 @@ use crate::promql::syntax::{AggregateOp, Aggregation, Call, Span};
 const MAX_K: f64 = 9223372036854774784.0;
 
 impl Planner {
-    pub(super) async fn choose(&mut self, node: &Aggregation, (k, position): (Scalar, usize), span: Span, scope: Scope) -> Result<Vector> {
+    pub(super) async fn choose(
+        &mut self,
+        node: &Aggregation,
+        (k, position): (Scalar, usize),
+        span: Span,
+        scope: Scope,
+    ) -> Result<Vector> {
         let input = self.vector(&node.expr, scope.needing(Need::All)).await?;
         let [least, most] = extremes_of(&k);
         if node.op == AggregateOp::LimitRatio {
@@ -56,9 +64,12 @@ impl Planner {
         if scope.grid.count > 1 {
             return Ok(chosen);
         }
-        let by_value = |a: f64, b: f64| if node.op == AggregateOp::Limitk { Ordering::Equal } else { choice.key(b).cmp(&choice.key(a)) };
+        let by_value = |a: f64, b: f64| {
+            if node.op == AggregateOp::Limitk { Ordering::Equal } else { choice.key(b).cmp(&choice.key(a)) }
+        };
         self.reorder(chosen, scope.grid, |(a, x), (b, y)| {
-            let [ours, theirs] = [a, b].map(|series| &groups.distinct[choice.group_of[series as usize] as usize]);
+            let [ours, theirs] =
+                [a, b].map(|series| &groups.distinct[choice.group_of[series as usize] as usize]);
             ours.cmp(theirs).then_with(|| by_value(x, y))
         })
         .await
@@ -70,10 +81,13 @@ impl Planner {
         if most.is_nan() {
             return fail("Ratio value is NaN");
         }
-        for (given, capped) in [(most.max(1.0), 1.0), (least.min(-1.0), -1.0)].into_iter().filter(|pair| pair.0 != pair.1) {
+        for (given, capped) in
+            [(most.max(1.0), 1.0), (least.min(-1.0), -1.0)].into_iter().filter(|pair| pair.0 != pair.1)
+        {
             self.context.annotations.raise(Annotation::InvalidRatio { given, capped }, position);
         }
-        let places: Arc<[f64]> = input.names.iter().map(|name| hash(&name.labels) as f64 / u64::MAX as f64).collect();
+        let places: Arc<[f64]> =
+            input.names.iter().map(|name| hash(&name.labels) as f64 / u64::MAX as f64).collect();
         let keep = move |series: u32, row: Row, rows: &mut Rows| {
             let place = places[series as usize];
             rows.push_filtered(series, row, |step| match ratio.at(step) {
@@ -85,7 +99,13 @@ impl Planner {
         Ok(input.then(|plan| node::map(("Map", "limit_ratio".to_owned()), plan, move || keep.clone())))
     }
 
-    pub(super) async fn sort(&mut self, call: &Call, descending: bool, span: Span, scope: Scope) -> Result<Vector> {
+    pub(super) async fn sort(
+        &mut self,
+        call: &Call,
+        descending: bool,
+        span: Span,
+        scope: Scope,
+    ) -> Result<Vector> {
         let by_label = matches!(call.function.kernel, Kernel::Planned(Planned::SortByLabel { .. }));
         let mut input = self.vector(&call.arguments[0], scope.needing(Need::All)).await?;
         if !by_label {
@@ -93,7 +113,8 @@ impl Planner {
                 rows.push(series, Row { histograms: &[], ..row });
                 Ok(())
             };
-            input = input.then(|plan| node::map(("Map", "floats only".to_owned()), plan, move || floats_only));
+            input =
+                input.then(|plan| node::map(("Map", "floats only".to_owned()), plan, move || floats_only));
         }
         if scope.grid.count > 1 {
             self.context.annotations.raise(Annotation::SortInRangeQuery, span.start);
@@ -105,7 +126,8 @@ impl Planner {
             if !by_label {
                 return key(if descending { y } else { -y }).cmp(&key(if descending { x } else { -x }));
             }
-            let [a, b] = (if descending { [b, a] } else { [a, b] }).map(|series| &names[series as usize].labels);
+            let [a, b] =
+                (if descending { [b, a] } else { [a, b] }).map(|series| &names[series as usize].labels);
             let mut by_each = labels.iter().map(|label| natural_order(a.get(label), b.get(label)));
             by_each.find(|order| order.is_ne()).unwrap_or_else(|| a.cmp(b))
         })
@@ -113,14 +135,24 @@ impl Planner {
     }
 
     /// Runs a vector of one step, and numbers its series anew by their old numbers and values.
-    async fn reorder(&mut self, vector: Vector, grid: Grid, order: impl Fn((u32, f64), (u32, f64)) -> Ordering) -> Result<Vector> {
+    async fn reorder(
+        &mut self,
+        vector: Vector,
+        grid: Grid,
+        order: impl Fn((u32, f64), (u32, f64)) -> Ordering,
+    ) -> Result<Vector> {
         let mut table = self.stage(&vector).await?;
-        let mut present: Vec<_> = (0..).zip(&table.lines).filter_map(|(series, line)| Some((series, *line.row().values.first()?))).collect();
+        let mut present: Vec<_> = (0..)
+            .zip(&table.lines)
+            .filter_map(|(series, line)| Some((series, *line.row().values.first()?)))
+            .collect();
         let name = |series: u32| &vector.names[series as usize];
-        let before = |a, b| if vector.ordered { Ordering::Equal } else { name(a).labels.cmp(&name(b).labels) };
+        let before =
+            |a, b| if vector.ordered { Ordering::Equal } else { name(a).labels.cmp(&name(b).labels) };
         present.sort_by(|&a, &b| order(a, b).then_with(|| before(a.0, b.0)));
         let names = present.iter().map(|&(series, _)| name(series).clone()).collect();
-        table.lines = present.iter().map(|&(series, _)| std::mem::take(&mut table.lines[series as usize])).collect();
+        table.lines =
+            present.iter().map(|&(series, _)| std::mem::take(&mut table.lines[series as usize])).collect();
         Ok(Vector { ordered: true, ..self.stored(self.after_stage("Sort"), names, table, grid) })
     }
 }
@@ -188,7 +220,9 @@ impl Choice {
         if self.op == AggregateOp::Limitk {
             return self.first_of_each(input.collect(self.names.len()).await?);
         }
-        let start = |budget: &mut Budget| budget.spend_on::<Candidates>(self.groups).map(|()| vec![Candidates::default(); self.groups]);
+        let start = |budget: &mut Budget| {
+            budget.spend_on::<Candidates>(self.groups).map(|()| vec![Candidates::default(); self.groups])
+        };
         let choice = self.clone();
         let offer = move |groups: &mut Vec<Candidates>, series: u32, row: Row, budget: &mut Budget| {
             choice.offer(&mut groups[choice.group_of[series as usize] as usize], series, row, budget)
@@ -204,7 +238,9 @@ impl Choice {
             }
             for (step, mut points) in all.steps().zip(all.cells) {
                 self.prune(&mut points, self.k.at(step) as usize);
-                points.into_iter().try_for_each(|(series, value)| table.set(series, step, ValueRef::Float(value)))?;
+                points
+                    .into_iter()
+                    .try_for_each(|(series, value)| table.set(series, step, ValueRef::Float(value)))?;
             }
         }
         Ok(table)
@@ -214,7 +250,10 @@ impl Choice {
         if row.histograms.iter().any(|point| self.k.at(point.0) >= 1.0) {
             ignore_histograms(row, self.op, &self.context, self.position);
         }
-        let (bars, cells) = (group.bars.cover(row.steps(), i64::MIN, budget)?, group.points.cover(row.steps(), vec![], budget)?);
+        let (bars, cells) = (
+            group.bars.cover(row.steps(), i64::MIN, budget)?,
+            group.points.cover(row.steps(), vec![], budget)?,
+        );
         for (at, (&value, bar)) in row.values.iter().zip(bars).enumerate() {
             if self.key(value) < *bar || is_absent(value) {
                 continue;
@@ -235,8 +274,11 @@ impl Choice {
     /// Keeps the best `k`, with the worst of them last if any had to go.
     fn prune(&self, points: &mut Vec<(u32, f64)>, k: usize) {
         if (1..points.len()).contains(&k) {
-            let by_rank = |a: u32, b: u32| if a == b { Ordering::Equal } else { self.rank(a).cmp(&self.rank(b)) };
-            points.select_nth_unstable_by(k - 1, |a, b| self.key(b.1).cmp(&self.key(a.1)).then_with(|| by_rank(a.0, b.0)));
+            let by_rank =
+                |a: u32, b: u32| if a == b { Ordering::Equal } else { self.rank(a).cmp(&self.rank(b)) };
+            points.select_nth_unstable_by(k - 1, |a, b| {
+                self.key(b.1).cmp(&self.key(a.1)).then_with(|| by_rank(a.0, b.0))
+            });
         }
         points.truncate(k);
     }

@@ -26,9 +26,18 @@ pub struct Root {
 
 enum Output {
     Ready(QueryValue),
-    Steps { vector: Vector, grid: Grid, is_matrix: bool },
+    Steps {
+        vector: Vector,
+        grid: Grid,
+        is_matrix: bool,
+    },
     /// A range selector, which shows its samples as they are.
-    Samples { selected: Selected, start: Timestamp, end: Timestamp, edges: Edges },
+    Samples {
+        selected: Selected,
+        start: Timestamp,
+        end: Timestamp,
+        edges: Edges,
+    },
 }
 
 pub fn indented(plan: &Plan) -> String {
@@ -46,14 +55,24 @@ impl Planner {
         let output = match (&expr.kind, expr.value_type()) {
             (_, ValueType::String) => Output::Ready(QueryValue::String(start, string_of(expr)?.to_owned())),
             (_, ValueType::Scalar) => match self.scalar(expr, &scope).await? {
-                scalar if is_range => Output::Steps { vector: as_vector(scalar, grid), grid, is_matrix: true },
+                scalar if is_range => {
+                    Output::Steps { vector: as_vector(scalar, grid), grid, is_matrix: true }
+                }
                 scalar => Output::Ready(QueryValue::Scalar(start, scalar.at(0))),
             },
             (ExprKind::Range(range), _) => {
                 let (selector, length) = (&range.selector, self.duration(&range.range)?);
-                let (ends, (before, after)) = (self.shifted(grid, &selector.shift)?, margins(selector.edges, &self.context));
-                let selected = self.select(&selector.matchers, reach(ends, length + before, after), Streams::Samples, &scope).await?;
-                Output::Samples { selected, start: ends.start - length, end: ends.start, edges: selector.edges }
+                let (ends, (before, after)) =
+                    (self.shifted(grid, &selector.shift)?, margins(selector.edges, &self.context));
+                let selected = self
+                    .select(&selector.matchers, reach(ends, length + before, after), Streams::Samples, &scope)
+                    .await?;
+                Output::Samples {
+                    selected,
+                    start: ends.start - length,
+                    end: ends.start,
+                    edges: selector.edges,
+                }
             }
             (ExprKind::Subquery(subquery), _) => {
                 let (vector, grid) = self.subquery(subquery, &scope).await?;
@@ -82,7 +101,9 @@ impl Root {
             Output::Steps { vector, .. } => indented(&vector.plan),
             Output::Samples { selected, .. } => format!("Scan: samples of {}\n", selected.description),
         };
-        let stages = (1..).zip(&self.planner.stages).map(|(number, plan)| format!("Stage {number}, run while planning:\n{plan}\n"));
+        let stages = (1..)
+            .zip(&self.planner.stages)
+            .map(|(number, plan)| format!("Stage {number}, run while planning:\n{plan}\n"));
         stages.chain([last]).collect()
     }
 
@@ -115,19 +136,26 @@ async fn points(vector: Vector, grid: Grid, context: &Context) -> Result<(Vec<Se
         let mut floats = Vec::with_capacity(row.values.len() - row.histograms.len());
         floats.extend(row.floats().map(|(step, value)| (grid.time(step), value)));
         floats.shrink_to_fit();
-        let histograms = row.histograms.iter().map(|(step, histogram)| (grid.time(*step), histogram.clone())).collect();
+        let histograms =
+            row.histograms.iter().map(|(step, histogram)| (grid.time(*step), histogram.clone())).collect();
         let series = Series { labels: labels[number as usize].clone(), floats, histograms };
         budget.spend(series.memory())?;
         all.push((number, series));
         Ok(())
     };
-    let (partitions, budget) = Input { plan: vector.plan, task: context.task.clone() }.fold(|_| Ok(vec![]), keep).await?;
+    let (partitions, budget) =
+        Input { plan: vector.plan, task: context.task.clone() }.fold(|_| Ok(vec![]), keep).await?;
     let mut all: Vec<_> = partitions.into_iter().flatten().collect();
     all.sort_by_key(|numbered| numbered.0);
     Ok((all.into_iter().map(|numbered| numbered.1).collect(), budget))
 }
 
-async fn samples(selected: Selected, [start, end]: [Timestamp; 2], edges: Edges, context: &Context) -> Result<(Vec<Series>, Budget)> {
+async fn samples(
+    selected: Selected,
+    [start, end]: [Timestamp; 2],
+    edges: Edges,
+    context: &Context,
+) -> Result<(Vec<Series>, Budget)> {
     let mut scan = Scan::new(selected.selection, 0..selected.labels.len() as u32);
     let (mut all, mut budget) = (vec![], context.budget());
     while let Some((number, data)) = scan.next().await? {
@@ -139,10 +167,23 @@ async fn samples(selected: Selected, [start, end]: [Timestamp; 2], edges: Edges,
             times.iter().copied().zip(values.iter().copied()).collect()
         } else {
             let histograms = &data.histograms;
-            let window = Window { now: end, start, end, edges, times, values, histograms, starts: &[], scalars: &[], labels, position: 0 };
+            let window = Window {
+                now: end,
+                start,
+                end,
+                edges,
+                times,
+                values,
+                histograms,
+                starts: &[],
+                scalars: &[],
+                labels,
+                position: 0,
+            };
             extend_to_edges(&window).map_err(QueryError::Execution)?
         };
-        let series = Series { labels: labels.clone(), floats, histograms: std::mem::take(&mut data.histograms) };
+        let series =
+            Series { labels: labels.clone(), floats, histograms: std::mem::take(&mut data.histograms) };
         if !series.floats.is_empty() || !series.histograms.is_empty() {
             budget.spend(series.memory())?;
             all.push(series);

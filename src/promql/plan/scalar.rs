@@ -12,7 +12,11 @@ use crate::promql::kernels::arithmetic::{self, Operand, Verdict, never_absent};
 use crate::promql::syntax::{Call, Expr, ExprKind};
 
 impl Planner {
-    pub(super) fn scalar<'a>(&'a mut self, expr: &'a Expr, scope: &'a Scope) -> BoxFuture<'a, Result<Scalar>> {
+    pub(super) fn scalar<'a>(
+        &'a mut self,
+        expr: &'a Expr,
+        scope: &'a Scope,
+    ) -> BoxFuture<'a, Result<Scalar>> {
         async move {
             if scope.grid.count > 1 && is_invariant(expr) {
                 let once = Scope { grid: Grid { count: 1, ..scope.grid }, ..scope.clone() };
@@ -20,15 +24,19 @@ impl Planner {
             }
             match &expr.kind {
                 ExprKind::Number(number) => Ok(Scalar::Constant(number.value)),
-                ExprKind::Paren(inner) | ExprKind::Unary { negative: false, operand: inner } => self.scalar(inner, scope).await,
+                ExprKind::Paren(inner) | ExprKind::Unary { negative: false, operand: inner } => {
+                    self.scalar(inner, scope).await
+                }
                 ExprKind::Unary { operand, .. } => {
                     let operand = self.scalar(operand, scope).await?;
                     self.by_step(scope.grid, |step| never_absent(-operand.at(step)))
                 }
                 ExprKind::Binary(binary) => {
-                    let (left, right) = (self.scalar(&binary.left, scope).await?, self.scalar(&binary.right, scope).await?);
+                    let (left, right) =
+                        (self.scalar(&binary.left, scope).await?, self.scalar(&binary.right, scope).await?);
                     self.by_step(scope.grid, |step| {
-                        let ([left, right], mut out) = ([&left, &right].map(|side| Operand::Constant(side.at(step))), [0.0]);
+                        let ([left, right], mut out) =
+                            ([&left, &right].map(|side| Operand::Constant(side.at(step))), [0.0]);
                         arithmetic::apply(binary.op, Verdict::Bool, left, right, &mut out);
                         never_absent(out[0])
                     })
@@ -48,11 +56,15 @@ impl Planner {
             Kernel::Planned(Planned::Range) => (end - start).seconds(),
             Kernel::Planned(Planned::Step) if start == end => 0.0,
             Kernel::Planned(Planned::Step) => step.seconds(),
-            Kernel::Planned(Planned::Time) => return self.by_step(scope.grid, |step| scope.grid.time(step).seconds()),
+            Kernel::Planned(Planned::Time) => {
+                return self.by_step(scope.grid, |step| scope.grid.time(step).seconds());
+            }
             Kernel::Planned(Planned::Scalar) => return self.only_float(&call.arguments[0], scope).await,
             Kernel::Scalar(kernel) => {
                 let arguments = self.scalar_arguments(call, scope).await?;
-                return self.by_step(scope.grid, |step| kernel(&arguments.iter().map(|a| a.at(step)).collect::<Vec<_>>()));
+                return self.by_step(scope.grid, |step| {
+                    kernel(&arguments.iter().map(|a| a.at(step)).collect::<Vec<_>>())
+                });
             }
             _ => return Err(mistyped(expr)),
         }))
@@ -92,10 +104,16 @@ impl Planner {
 /// A scalar as a series with no labels.
 pub fn as_vector(scalar: Scalar, grid: Grid) -> Vector {
     let title = ("Values", format!("series=1, steps={}", grid.count));
-    let plan = node::gather(title, vec![], (1, 1), |_| std::future::ready(Ok(())), move |(), series, rows| {
-        rows.begin(0..grid.count).iter_mut().enumerate().for_each(|(step, out)| *out = scalar.at(step));
-        rows.end(series);
-        Ok(())
-    });
+    let plan = node::gather(
+        title,
+        vec![],
+        (1, 1),
+        |_| std::future::ready(Ok(())),
+        move |(), series, rows| {
+            rows.begin(0..grid.count).iter_mut().enumerate().for_each(|(step, out)| *out = scalar.at(step));
+            rows.end(series);
+            Ok(())
+        },
+    );
     Vector::new(vec![Default::default()], plan)
 }

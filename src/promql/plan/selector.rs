@@ -44,11 +44,18 @@ pub fn reach(ends: Grid, range: Interval, after: Interval) -> TimeRange {
 }
 
 impl Planner {
-    pub(super) async fn select(&mut self, matchers: &[Matcher], times: TimeRange, streams: Streams, scope: &Scope) -> Result<Selected> {
+    pub(super) async fn select(
+        &mut self,
+        matchers: &[Matcher],
+        times: TimeRange,
+        streams: Streams,
+        scope: &Scope,
+    ) -> Result<Selected> {
         let mut wanted = scope.need.projection(matchers).filter(|_| self.context.shortcuts.projection);
         let selectors = [matchers.to_vec()];
         let (labels, selection) = loop {
-            let projection = wanted.as_ref().map_or(Projection::All, |wanted| Projection::Only(wanted.0.clone()));
+            let projection =
+                wanted.as_ref().map_or(Projection::All, |wanted| Projection::Only(wanted.0.clone()));
             let (labels, selection) = self.snapshot.select(&selectors, times, streams, &projection).await?;
             let Some((_, forbidden)) = &wanted else { break (labels, selection) };
             let is_forbidden = |label: (&str, &str)| forbidden.iter().any(|name| name == label.0);
@@ -57,21 +64,39 @@ impl Planner {
             }
             wanted = None;
         };
-        let label_bytes: usize = labels.chunk_by(|a, b| a == b).map(|same| same[0].view().encoded().len() + 16).sum();
-        self.budget.spend(selection.memory() + label_bytes + labels.len() * (size_of::<Labels>() + size_of::<Name>()))?;
+        let label_bytes: usize =
+            labels.chunk_by(|a, b| a == b).map(|same| same[0].view().encoded().len() + 16).sum();
+        self.budget.spend(
+            selection.memory() + label_bytes + labels.len() * (size_of::<Labels>() + size_of::<Name>()),
+        )?;
         self.context.read.series.fetch_add(labels.len() as u64, Relaxed);
         let shown = wanted.as_ref().map_or("all".to_owned(), |(read, forbidden)| {
             let asked = read.iter().filter(|&name| name != METRIC_NAME && !forbidden.contains(name));
             format!("[{}]", asked.cloned().collect::<Vec<_>>().join(", "))
         });
         let matchers = matchers.iter().map(Matcher::to_string).collect::<Vec<_>>().join(", ");
-        let description = format!("{{{matchers}}}, series={}, parts={}, labels={shown}", labels.len(), selection.part_count());
-        Ok(Selected { labels: labels.into(), selection: Arc::new(selection), description, projected: wanted.is_some() })
+        let description = format!(
+            "{{{matchers}}}, series={}, parts={}, labels={shown}",
+            labels.len(),
+            selection.part_count()
+        );
+        Ok(Selected {
+            labels: labels.into(),
+            selection: Arc::new(selection),
+            description,
+            projected: wanted.is_some(),
+        })
     }
 
     /// `start` makes each partition the function that turns a series into its row. Its third argument
     /// says whether the times differ from those of the series before.
-    fn scan<F>(&self, what: String, selected: Selected, scope: &Scope, start: impl Fn() -> F + Send + Sync + 'static) -> Vector
+    fn scan<F>(
+        &self,
+        what: String,
+        selected: Selected,
+        scope: &Scope,
+        start: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Vector
     where
         F: FnMut(u32, &mut SeriesData, bool, &mut Rows) -> Result<()> + Send + 'static,
     {
@@ -91,7 +116,12 @@ impl Planner {
         Vector { projected, ..Vector::new(labels.iter().cloned().map(Name::from).collect(), plan) }
     }
 
-    pub(super) async fn instant_selector(&mut self, selector: &Selector, span: Span, scope: &Scope) -> Result<Vector> {
+    pub(super) async fn instant_selector(
+        &mut self,
+        selector: &Selector,
+        span: Span,
+        scope: &Scope,
+    ) -> Result<Vector> {
         let times = self.shifted(scope.grid, &selector.shift)?;
         if selector.edges != Edges::Smoothed {
             return self.latest(&selector.matchers, times, Reading::Value, scope).await;
@@ -110,9 +140,16 @@ impl Planner {
         self.scan_windows(&selector.matchers, call, Streams::Samples, scope).await
     }
 
-    pub(super) async fn scan_windows(&mut self, matchers: &[Matcher], call: WindowCall, streams: Streams, scope: &Scope) -> Result<Vector> {
+    pub(super) async fn scan_windows(
+        &mut self,
+        matchers: &[Matcher],
+        call: WindowCall,
+        streams: Streams,
+        scope: &Scope,
+    ) -> Result<Vector> {
         let (before, after) = call.margins(&self.context);
-        let selected = self.select(matchers, reach(call.ends, call.range + before, after), streams, scope).await?;
+        let selected =
+            self.select(matchers, reach(call.ends, call.range + before, after), streams, scope).await?;
         let (what, labels, context) = (call.to_string(), selected.labels.clone(), self.context.clone());
         Ok(self.scan(what, selected, scope, move || {
             let (mut windows, labels) = (Windows::new(call.clone(), context.clone()), labels.clone());
@@ -122,9 +159,16 @@ impl Planner {
         }))
     }
 
-    pub(super) async fn latest(&mut self, matchers: &[Matcher], times: Grid, reading: Reading, scope: &Scope) -> Result<Vector> {
+    pub(super) async fn latest(
+        &mut self,
+        matchers: &[Matcher],
+        times: Grid,
+        reading: Reading,
+        scope: &Scope,
+    ) -> Result<Vector> {
         let (lookback, fast) = (self.context.lookback, self.context.shortcuts.kernels);
-        let streams = if reading == Reading::StartTime { Streams::SamplesAndStarts } else { Streams::Samples };
+        let streams =
+            if reading == Reading::StartTime { Streams::SamplesAndStarts } else { Streams::Samples };
         let selected = self.select(matchers, reach(times, lookback, Interval(0)), streams, scope).await?;
         let labels = selected.labels.clone();
         Ok(self.scan(format!("latest {reading:?}").to_lowercase(), selected, scope, move || {
@@ -150,7 +194,14 @@ impl Planner {
     }
 }
 
-fn plain_latest(data: &mut SeriesData, labels: &Labels, grid: Grid, lookback: Interval, reading: Reading, rows: &mut Rows) -> Result<()> {
+fn plain_latest(
+    data: &mut SeriesData,
+    labels: &Labels,
+    grid: Grid,
+    lookback: Interval,
+    reading: Reading,
+    rows: &mut Rows,
+) -> Result<()> {
     fn newest<T>(items: &[T], now: Timestamp, time: impl Fn(&T) -> Timestamp) -> Option<(Timestamp, usize)> {
         items.partition_point(|item| time(item) <= now).checked_sub(1).map(|at| (time(&items[at]), at))
     }

@@ -28,34 +28,55 @@ impl Planner {
         let left = self.vector(&binary.left, scope.needing(left_need)).await?;
         let right = self.vector(&binary.right, scope.needing(right_need)).await?;
         let mut numbering = Numbering::default();
-        let mut number = |side: &Vector| numbering.number_by(&side.names, |label| matches_on(matching, label), &mut self.budget);
-        let signatures = Arc::new(Signatures { left: number(&left)?, right: number(&right)?, count: numbering.distinct.len() });
+        let mut number = |side: &Vector| {
+            numbering.number_by(&side.names, |label| matches_on(matching, label), &mut self.budget)
+        };
+        let signatures = Arc::new(Signatures {
+            left: number(&left)?,
+            right: number(&right)?,
+            count: numbering.distinct.len(),
+        });
         let (title, preparing) = (("SetOperator", describe(binary)), signatures.clone());
 
         if binary.op == BinaryOp::Or {
             let names = [left.names, right.names].concat();
             let spread = self.spread(names.len(), names.len(), scope.grid);
             let collect = move |inputs| preparing.clone().collect_both(inputs);
-            let plan = node::gather(title, vec![left.plan, right.plan], spread, collect, move |(left, right, present), series, rows| {
-                match series.checked_sub(signatures.left.len() as u32) {
-                    None => rows.push(series, left.row(series)),
-                    Some(theirs) => {
-                        let taken = &present[signatures.right[theirs as usize] as usize];
-                        rows.push_filtered(series, right.row(theirs), |step| !taken.has(step));
+            let plan = node::gather(
+                title,
+                vec![left.plan, right.plan],
+                spread,
+                collect,
+                move |(left, right, present), series, rows| {
+                    match series.checked_sub(signatures.left.len() as u32) {
+                        None => rows.push(series, left.row(series)),
+                        Some(theirs) => {
+                            let taken = &present[signatures.right[theirs as usize] as usize];
+                            rows.push_filtered(series, right.row(theirs), |step| !taken.has(step));
+                        }
                     }
-                }
-                Ok(())
-            });
+                    Ok(())
+                },
+            );
             let either = Vector { ordered: left.ordered || right.ordered, ..Vector::new(names, plan) };
             return Ok(self.merged(either, Clash::AtOneStep, scope.grid));
         }
-        let (wanted, find) = (binary.op == BinaryOp::And, move |input| preparing.clone().presence_on_the_right(input));
+        let (wanted, find) =
+            (binary.op == BinaryOp::And, move |input| preparing.clone().presence_on_the_right(input));
         Ok(left.then(|plan| {
-            node::probe(title, right.plan, plan, find, move |(partitions, _): &Presence, series, row, rows| {
-                let signature = signatures.left[series as usize] as usize;
-                rows.push_filtered(series, row, |step| partitions.iter().any(|lanes| lanes[signature].has(step)) == wanted);
-                Ok(())
-            })
+            node::probe(
+                title,
+                right.plan,
+                plan,
+                find,
+                move |(partitions, _): &Presence, series, row, rows| {
+                    let signature = signatures.left[series as usize] as usize;
+                    rows.push_filtered(series, row, |step| {
+                        partitions.iter().any(|lanes| lanes[signature].has(step)) == wanted
+                    });
+                    Ok(())
+                },
+            )
         }))
     }
 }
@@ -63,7 +84,8 @@ impl Planner {
 impl Signatures {
     async fn presence_on_the_right(self: Arc<Signatures>, input: Input) -> Result<Presence> {
         let count = self.count;
-        let start = |budget: &mut Budget| budget.spend_on::<Lane<bool>>(count).map(|()| vec![Lane::default(); count]);
+        let start =
+            |budget: &mut Budget| budget.spend_on::<Lane<bool>>(count).map(|()| vec![Lane::default(); count]);
         let mark = move |lanes: &mut Vec<Lane<bool>>, series: u32, row: Row, budget: &mut Budget| {
             lanes[self.right[series as usize] as usize].mark(row, budget)
         };
@@ -71,8 +93,12 @@ impl Signatures {
     }
 
     /// Both sides, and where each signature is present on the left.
-    async fn collect_both(self: Arc<Signatures>, inputs: Vec<Input>) -> Result<(Table, Table, Vec<Lane<bool>>)> {
-        let (mut left, right) = (inputs[0].collect(self.left.len()).await?, inputs[1].collect(self.right.len()).await?);
+    async fn collect_both(
+        self: Arc<Signatures>,
+        inputs: Vec<Input>,
+    ) -> Result<(Table, Table, Vec<Lane<bool>>)> {
+        let (mut left, right) =
+            (inputs[0].collect(self.left.len()).await?, inputs[1].collect(self.right.len()).await?);
         let mut present = vec![Lane::default(); self.count];
         for (line, &signature) in left.lines.iter().zip(&self.left) {
             present[signature as usize].mark(line.row(), &mut left.budget)?;

@@ -63,7 +63,13 @@ pub struct Track<'a> {
 
 impl<'a> Track<'a> {
     pub fn of(data: &'a SeriesData, labels: &'a Labels) -> Track<'a> {
-        Track { times: &data.times, values: data.values(), histograms: &data.histograms, starts: &data.starts, labels }
+        Track {
+            times: &data.times,
+            values: data.values(),
+            histograms: &data.histograms,
+            starts: &data.starts,
+            labels,
+        }
     }
 }
 
@@ -85,7 +91,8 @@ impl Windows {
             [Scalar::Constant(parameter)] => Some(parameter),
             _ => None,
         };
-        let kernel = kernels::lookup(call.name).filter(|_| context.shortcuts.kernels && call.edges == Edges::Plain);
+        let kernel =
+            kernels::lookup(call.name).filter(|_| context.shortcuts.kernels && call.edges == Edges::Plain);
         let (frames, scratch, floats, last_checked) = Default::default();
         Windows { fast: kernel.zip(parameter), call, context, frames, scratch, floats, last_checked }
     }
@@ -116,7 +123,11 @@ impl Windows {
         let out = rows.begin(frames.steps.clone());
         track.histograms.is_empty()
             && track.starts.is_empty()
-            && Job { frames, times: track.times, parameter, scratch, out }.run(kernel, track.values, &mut self.floats)
+            && Job { frames, times: track.times, parameter, scratch, out }.run(
+                kernel,
+                track.values,
+                &mut self.floats,
+            )
     }
 
     fn plain(&mut self, track: Track, rows: &mut Rows) -> Result<()> {
@@ -126,9 +137,12 @@ impl Windows {
             Values::Floats(floats) => floats,
         };
         let histogram_times = [track.histograms.first(), track.histograms.last()].map(|h| h.map(|h| &h.0));
-        let outermost = [track.times.first(), track.times.last()].into_iter().chain(histogram_times).flatten();
+        let outermost =
+            [track.times.first(), track.times.last()].into_iter().chain(histogram_times).flatten();
         let steps = match (outermost.clone().min(), outermost.max()) {
-            (Some(&first), Some(&last)) => call.ends.first_from(first - after)..call.ends.first_from(last + call.range + before),
+            (Some(&first), Some(&last)) => {
+                call.ends.first_from(first - after)..call.ends.first_from(last + call.range + before)
+            }
             _ => 0..0,
         };
         rows.begin(steps.clone());
@@ -169,7 +183,12 @@ impl Windows {
 
 /// Moves `window` on to the items in `(after, until]`.
 #[inline]
-fn advance<T>(window: &mut Range<usize>, items: &[T], [after, until]: [Timestamp; 2], time: impl Fn(&T) -> Timestamp) {
+fn advance<T>(
+    window: &mut Range<usize>,
+    items: &[T],
+    [after, until]: [Timestamp; 2],
+    time: impl Fn(&T) -> Timestamp,
+) {
     window.start += items[window.start..].iter().take_while(|item| time(item) <= after).count();
     window.end = window.end.max(window.start);
     window.end += items[window.end..].iter().take_while(|item| time(item) <= until).count();

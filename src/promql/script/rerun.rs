@@ -26,7 +26,9 @@ pub fn step_at(value: QueryValue, time: Timestamp, is_scalar: bool) -> Result<Qu
         !series.floats.is_empty() || !series.histograms.is_empty()
     });
     Ok(match matrix.as_slice() {
-        [Series { labels, floats, .. }] if is_scalar && labels.is_empty() && floats.len() == 1 => {
+        [Series { labels, floats, .. }]
+            if is_scalar && labels.iter().next().is_none() && floats.len() == 1 =>
+        {
             QueryValue::Scalar(time, floats[0].1)
         }
         _ => QueryValue::Vector(matrix),
