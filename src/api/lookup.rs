@@ -73,7 +73,7 @@ pub async fn metadata(Scope(workspace): Scope, params: Params) -> Result<Respons
     let at_most = |limit: Option<i64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let families = at_most(params.integer("limit")?);
     let per_family = at_most(params.integer("limit_per_metric")?.filter(|&limit| limit != 0));
-    let (mut entries, wanted) = (workspace.metadata(), params.text("metric"));
+    let (mut entries, wanted) = (workspace.snapshot().await?.metadata().await?, params.text("metric"));
     entries.retain(|entry| wanted.is_empty() || entry.family == wanted);
     let data = entries.chunk_by(|a, b| a.family == b.family).take(families).map(|family| {
         let entries = family.iter().take(per_family);

@@ -57,6 +57,22 @@ impl WriteBatch {
         self.extras.push(extra);
     }
 
+    /// Adds, under `labels`, what another batch's series has at the times that pass `keep`.
+    pub fn push_series(
+        &mut self,
+        labels: LabelsRef,
+        series: &BatchSeries,
+        mut keep: impl FnMut(Timestamp) -> bool,
+    ) {
+        self.begin_series(labels);
+        self.floats.extend(series.floats.iter().filter(|sample| keep(sample.0)));
+        let extras = series.extras.iter().filter(|extra| match extra {
+            Extra::Histogram(time, _) | Extra::Start { time, .. } => keep(*time),
+            Extra::Exemplar(exemplar) => keep(exemplar.time),
+        });
+        self.extras.extend(extras.cloned());
+    }
+
     /// The series that hold anything.
     pub fn series(&self) -> impl Iterator<Item = BatchSeries<'_>> {
         let all = self.series.iter().enumerate().map(|(i, start)| {

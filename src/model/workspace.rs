@@ -1,13 +1,25 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The name of a workspace. It is part of every stored path, so it comes from an allow-list.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct WorkspaceId(String);
 
 impl WorkspaceId {
     pub fn new(id: &str) -> Option<WorkspaceId> {
         let allowed = |c: u8| c.is_ascii_alphanumeric() || c == b'-' || c == b'_';
         ((1..=64).contains(&id.len()) && id.bytes().all(allowed)).then(|| WorkspaceId(id.to_owned()))
+    }
+}
+
+impl TryFrom<String> for WorkspaceId {
+    type Error = String;
+
+    fn try_from(id: String) -> Result<WorkspaceId, String> {
+        WorkspaceId::new(&id)
+            .ok_or_else(|| format!("invalid workspace {id:?}: use 1 to 64 letters, digits, - and _"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::objects::Objects;
+use super::objects::{BlobInfo, Objects};
 use super::{Result, StorageError};
 
 pub(super) const FOLDER: &str = "blobs";
@@ -13,14 +13,6 @@ const MAX_NAME: usize = 128;
 /// A change is durable, and every node sees it, once its call returns. The last write wins.
 #[derive(Clone)]
 pub struct Blobs(pub(super) Arc<Objects>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BlobInfo {
-    pub name: String,
-    pub bytes: u64,
-    /// Changes whenever the content does.
-    pub version: String,
-}
 
 impl Blobs {
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {

@@ -10,13 +10,14 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::head::{Head, HeadData};
 use super::index::LocalId;
-use super::log::{self, Segment};
+use super::log::{Log, Record};
 use super::state::State;
-use super::{Result, StorageError, record};
+use super::{Result, StorageError};
 use crate::model::{BatchSeries, Metadata, WriteBatch};
 
-const MAX_HEAD_AGE: Duration = Duration::from_secs(3600);
 const MAX_GROUP_BYTES: usize = 32 << 20;
+/// A log that waits for a fuller record stops waiting at about this size.
+const FULL_RECORD_BYTES: usize = 256 << 10;
 const MAX_METADATA: usize = 100_000;
 /// How long writes wait for a flush that has fallen behind, before they are refused.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
@@ -39,9 +40,7 @@ pub struct Write {
 pub struct Committer {
     state: Arc<State>,
     head: Arc<Head>,
-    segment: Segment,
-    /// How many of the head's series its segment knows.
-    logged_series: usize,
+    log: Box<dyn Log>,
     first_write: Option<Instant>,
     /// Series of the last head that this one has not met yet. They count as active, so that a
     /// flood of new series cannot take their places.
@@ -49,19 +48,21 @@ pub struct Committer {
     known_metadata: HashSet<Metadata>,
     /// Since when the head has been full with no room to close it.
     stalled: Option<Instant>,
+    /// Changes when the workspace is deleted and made again.
+    life: u64,
 }
 
 impl Committer {
     /// Takes over the last head of `state`, which must be empty.
-    pub fn new(state: Arc<State>, head: Arc<Head>, known_metadata: Vec<Metadata>) -> Committer {
+    pub fn new(state: Arc<State>, head: Arc<Head>, log: Box<dyn Log>) -> Committer {
         Committer {
-            segment: Segment::new(state.objects.local_path(&log::segment_name(head.generation))),
+            life: state.contents().deletions,
+            known_metadata: state.snapshot().metadata_here().into_iter().collect(),
             state,
             head,
-            logged_series: 0,
+            log,
             first_write: None,
             carried: HashSet::default(),
-            known_metadata: known_metadata.into_iter().collect(),
             stalled: None,
         }
     }
@@ -73,16 +74,27 @@ impl Committer {
                 Err(mpsc::RecvTimeoutError::Timeout) => None,
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
             };
-            let (mut group, mut bytes) = (vec![], 0);
+            let (mut group, mut bytes, mut record_bytes) = (vec![], 0, 0);
             while let Some(Command::Write(write)) =
                 next.take_if(|command| matches!(command, Command::Write(_)))
             {
                 bytes += write.batch.memory();
+                let wait = self.log.patience().filter(|_| {
+                    record_bytes += Record::rough_size(&write.batch);
+                    record_bytes < FULL_RECORD_BYTES
+                });
                 group.push(write);
-                next = if bytes < MAX_GROUP_BYTES { commands.try_recv().ok() } else { None };
+                next = match wait {
+                    _ if bytes >= MAX_GROUP_BYTES => None,
+                    Some(wait) => commands.recv_timeout(wait).ok(),
+                    None => commands.try_recv().ok(),
+                };
             }
             if !group.is_empty() {
-                let outcomes = self.wait_for_room().and_then(|()| self.commit(&group));
+                let mut outcomes = self.wait_for_room().and_then(|()| self.commit(&group));
+                if outcomes.is_err() && self.restart_if_fenced() {
+                    outcomes = self.commit(&group);
+                }
                 let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); group.len()]);
                 group.into_iter().zip(outcomes).for_each(|(write, outcome)| drop(write.reply.send(outcome)));
             }
@@ -102,6 +114,16 @@ impl Committer {
         }
     }
 
+    /// What the old log holds is now for whoever adopts it.
+    fn restart_if_fenced(&mut self) -> bool {
+        let Some(generation) = self.log.restart_if_fenced() else { return false };
+        self.head = Arc::new(Head::new(generation));
+        self.first_write = None;
+        self.state.restart_with(self.head.clone());
+        self.known_metadata = self.state.snapshot().metadata_here().into_iter().collect();
+        true
+    }
+
     /// A flush writes every series' labels again, so it waits until the samples outweigh them.
     fn is_due(&self) -> bool {
         const SERIES_BYTES_THAT_NEVER_DELAY: usize = 1 << 20;
@@ -109,11 +131,12 @@ impl Committer {
         let outweighs = data.sample_bytes() + SERIES_BYTES_THAT_NEVER_DELAY >= data.series_bytes();
         (data.sample_bytes() >= settings.flush_bytes && outweighs)
             || self.is_full(&data)
-            || self.first_write.is_some_and(|first| first.elapsed() >= MAX_HEAD_AGE)
+            || self.first_write.is_some_and(|first| first.elapsed() >= settings.head_age)
     }
 
     fn is_full(&self, data: &HeadData) -> bool {
-        data.sample_bytes() + data.series_bytes() >= self.state.settings.head_bytes
+        let bytes = data.sample_bytes() + data.series_bytes();
+        bytes >= self.state.head_share.allowance(bytes)
     }
 
     fn wait_for_room(&mut self) -> Result<()> {
@@ -140,22 +163,21 @@ impl Committer {
     fn rotate(&mut self) {
         let closed = self.head.clone();
         let data = closed.data.read();
-        if data.is_empty() {
-            return;
-        }
+        let Some(generation) = (!data.is_empty()).then(|| self.log.rotate()).flatten() else { return };
         self.carried = data.index.fingerprints().iter().map(|fingerprint| fingerprint.short()).collect();
-        self.head = Arc::new(Head::new(closed.generation + 1));
-        self.segment = Segment::new(self.state.objects.local_path(&log::segment_name(self.head.generation)));
-        (self.logged_series, self.first_write) = (0, None);
+        (self.head, self.first_write) = (Arc::new(Head::new(generation)), None);
         self.state.open_head(self.head.clone());
     }
 
     /// Returns what to tell each writer.
     fn commit(&mut self, group: &[Write]) -> Result<Vec<Result<()>>> {
-        let head = self.head.clone();
-        let (mut samples, mut metadata) = (vec![], vec![]);
+        let (head, life) = (self.head.clone(), self.state.life()?);
+        if std::mem::replace(&mut self.life, life) != life {
+            (self.carried, self.known_metadata) = Default::default();
+        }
+        let (mut samples, mut metadata, limit) = (vec![], vec![], self.state.series_limit());
         let outcomes = group.iter().map(|write| {
-            let admitted = self.admit(&mut head.data.write(), &write.batch, &mut samples);
+            let admitted = self.admit(&mut head.data.write(), &write.batch, limit, &mut samples);
             admitted.and(self.admit_metadata(&write.batch, &mut metadata))
         });
         let outcomes = outcomes.collect();
@@ -165,13 +187,11 @@ impl Committer {
 
         // Readers may go on while the disk works.
         let data = head.data.upgradable_read();
-        let logged =
-            self.segment.append(|out| record::encode(out, &data, self.logged_series, &samples, &metadata));
-        if let Err(error) = logged {
+        self.state.counters.active_series.store(data.index.len() + self.carried.len(), Ordering::Relaxed);
+        if let Err(error) = self.log.append(Record { head: &data, samples: &samples, metadata: &metadata }) {
             metadata.iter().for_each(|entry| _ = self.known_metadata.remove(entry));
             return Err(error);
         }
-        self.logged_series = data.index.len();
         self.first_write.get_or_insert_with(Instant::now);
         self.state.counters.log_syncs.fetch_add(1, Ordering::Relaxed);
 
@@ -186,13 +206,14 @@ impl Committer {
         &mut self,
         head: &mut HeadData,
         batch: &'a WriteBatch,
+        (limit, used_elsewhere): (usize, usize),
         samples: &mut Vec<(LocalId, BatchSeries<'a>)>,
     ) -> Result<()> {
-        let (limit, mut outcome) = (self.state.settings.max_active_series, Ok(()));
+        let mut outcome = Ok(());
         for series in batch.series() {
             let id = head.find(series.fingerprint).or_else(|| {
                 let has_room = self.carried.remove(&series.fingerprint.short())
-                    || head.index.len() + self.carried.len() < limit;
+                    || head.index.len() + self.carried.len() + used_elsewhere < limit;
                 has_room.then(|| head.create(series.labels, series.fingerprint))
             });
             match id {

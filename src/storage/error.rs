@@ -1,10 +1,13 @@
 use std::fmt::Display;
 
+use serde::{Deserialize, Serialize};
+
 use super::FORMAT_VERSION;
+use crate::model::WorkspaceId;
 
 pub type Result<T> = std::result::Result<T, StorageError>;
 
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 pub enum StorageError {
     /// Worth a retry: overload, a full disk, shutdown.
     #[error("{0}")]
@@ -29,6 +32,10 @@ impl StorageError {
 
     pub(super) fn io(action: &str, object: impl Display, cause: impl Display) -> StorageError {
         StorageError::Unavailable(format!("cannot {action} {object}: {cause}"))
+    }
+
+    pub(super) fn missing(id: &WorkspaceId) -> StorageError {
+        StorageError::Missing(format!("there is no workspace \"{id}\""))
     }
 
     pub(super) fn closed() -> StorageError {

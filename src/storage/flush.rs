@@ -3,42 +3,80 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::catalog::Entry;
+use super::Result;
+use super::catalog::{Change, Contents, Entry};
 use super::head::{Head, HeadData};
 use super::index::LocalId;
+use super::log::{bucket, segment};
+use super::objects::Objects;
 use super::order::SeriesOrder;
+use super::part::Part;
 use super::partition::{JobSizes, RunWriter};
 use super::scan::Scan;
 use super::selection::{Origin, Piece, SelectionBuilder, Streams};
-use super::state::State;
-use super::{Result, log};
+use super::state::{ClosedHead, State};
 use crate::model::{LabelsBuilder, METRIC_NAME, TimeRange};
 
-/// Flushes the heads up to `generation` that are closed. Only one of these may run at a time.
-pub async fn flush_closed_heads(state: &State, generation: u64) -> Result<()> {
-    while let Some(head) = state.oldest_closed_head().filter(|head| head.generation <= generation) {
-        flush(state, head).await?;
+/// Flushes the heads that are closed by now. Only one of these may run at a time.
+pub async fn flush_closed_heads(state: &State) -> Result<()> {
+    let wanted: Vec<_> = state.snapshot().heads.iter().rev().skip(1).map(Arc::downgrade).collect();
+    let is_wanted =
+        |closed: &ClosedHead| wanted.iter().any(|head| head.as_ptr() == Arc::as_ptr(&closed.head));
+    while let Some(ClosedHead { head, log, through }) = state.oldest_closed_head().filter(is_wanted) {
+        let (contents, first) = (state.contents(), head.generation);
+        let mut entry =
+            into_parts(&state.objects, &state.settings.partition_label, &contents, &[head]).await?;
+        match log.clone() {
+            Some(log) => entry.change = Some(Change::FlushLog { log, through }),
+            None => entry.flushed_generation = through,
+        }
+        if state.commit(entry).await? {
+            state.objects.discard(match log {
+                Some(log) => (first..=through).map(|number| bucket::object_name(&log, number)).collect(),
+                None => vec![segment::segment_name(first)],
+            });
+            state.counters.flushes.fetch_add(1, Ordering::Relaxed);
+        }
     }
     Ok(())
 }
 
-async fn flush(state: &State, head: Arc<Head>) -> Result<()> {
-    let (mut writer, order, metadata, samples) = {
+/// Writes the heads' samples, and returns the entry that would add them.
+pub async fn into_parts(
+    objects: &Arc<Objects>,
+    partition_label: &str,
+    contents: &Contents,
+    heads: &[Arc<Head>],
+) -> Result<Entry> {
+    let mut entry = Entry::default();
+    for head in heads.iter().filter(|_| !contents.is_deleted) {
+        entry.added.extend(write(objects, partition_label, &contents.order, head).await?);
+        entry.metadata.extend(head.data.read().metadata.iter().cloned());
+    }
+    Ok(entry)
+}
+
+async fn write(
+    objects: &Arc<Objects>,
+    label: &str,
+    order: &SeriesOrder,
+    head: &Arc<Head>,
+) -> Result<Vec<Part>> {
+    let (mut writer, order, samples) = {
         let data = head.data.read();
-        let mut jobs = JobSizes::new(&state.settings.partition_label);
+        let mut jobs = JobSizes::new(label);
         jobs.add(&data.index, |series| data.weight(series));
         let range = data.whole_range();
         let days = (range.max.day().0 - range.min.day().0).max(0) as u64 + 1;
-        let order = sorted_series(&data, &state.snapshot().contents.order);
-        let metadata = data.metadata.iter().cloned().collect();
-        (RunWriter::new(state.objects.clone(), jobs, days), order, metadata, data.sample_count())
+        let order = sorted_series(&data, order);
+        (RunWriter::new(objects.clone(), jobs, days), order, data.sample_count())
     };
     let mut builder = LabelsBuilder::default();
     for order in order.chunks(4096) {
         let mut selection = SelectionBuilder::default();
         let origin = selection.add_origin(Origin::Head(head.clone()));
         (0..).zip(order).for_each(|(number, &series)| selection.add(number, Piece { origin, series }, 0));
-        let selection = selection.finish(state.objects.clone(), TimeRange::ALL, Streams::All);
+        let selection = selection.finish(objects.clone(), TimeRange::ALL, Streams::All);
         let mut scan = Scan::new(Arc::new(selection), 0..order.len() as u32);
         while let Some((number, series)) = scan.next().await? {
             let labels = {
@@ -50,10 +88,7 @@ async fn flush(state: &State, head: Arc<Head>) -> Result<()> {
     }
     let added = writer.finish().await?;
     tracing::debug!(samples, series = order.len(), parts = added.len(), "flushed the head");
-    state.commit(Entry { added, flushed_generation: head.generation, metadata, ..Entry::default() }).await?;
-    log::remove(&state.objects.local_path(&log::segment_name(head.generation)));
-    state.counters.flushes.fetch_add(1, Ordering::Relaxed);
-    Ok(())
+    Ok(added)
 }
 
 /// Sorts one metric at a time, so that only its keys are in memory.

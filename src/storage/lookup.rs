@@ -33,7 +33,8 @@ pub struct RawReader {
 /// No selector at all means every series. Results are sorted.
 impl Snapshot {
     pub async fn series(&self, selectors: &[Vec<Matcher>], range: TimeRange) -> Result<Vec<Labels>> {
-        let (mut labels, _) = self.select(selectors, range, Streams::Samples, &Projection::All).await?;
+        let (mut labels, _) =
+            self.for_labels().select(selectors, range, Streams::Samples, &Projection::All).await?;
         labels.sort_unstable();
         Ok(labels)
     }
@@ -72,15 +73,17 @@ impl Snapshot {
                 }
             }
         };
-        self.find(selectors, range, Streams::Samples, add).await?;
+        self.for_labels().find(selectors, range, Streams::Samples, add).await?;
         Ok(BTreeSet::from_iter(texts).into_iter().collect())
     }
 
     /// Counts the series of the newest two hours of data.
     pub async fn cardinality(&self) -> Result<Cardinality> {
-        let heads = self.heads.iter().map(|head| head.data.read().whole_range());
+        let labels = self.for_labels();
+        let whole = labels.gathered(&[], TimeRange::ALL, Streams::Samples).await?;
+        let heads = whole.heads.iter().map(|head| head.data.read().whole_range());
         let all = heads
-            .chain(self.contents.parts.iter().map(|part| part.range))
+            .chain(whole.contents.parts.iter().map(|part| part.range))
             .fold(TimeRange::EMPTY, TimeRange::union);
         let range = TimeRange::new(all.min.max(all.max - Interval::HOUR.times(2)), all.max);
         let (mut seen, mut counts) = (HashSet::default(), BTreeMap::new());
@@ -93,7 +96,7 @@ impl Snapshot {
                 *counts.entry((name.to_owned(), value.to_owned())).or_insert(0) += count;
             }
         };
-        self.find(&[], range, Streams::Samples, add).await?;
+        whole.find(&[], range, Streams::Samples, add).await?;
         let pairs = counts.into_iter().map(|((name, value), count)| (name, value, count)).collect();
         Ok(Cardinality { series: seen.len() as u64, range, pairs })
     }

@@ -3,44 +3,63 @@
 //!
 //! A write goes `commit` → `log` → `head`. `flush` turns a head into `part`s and `compaction` merges
 //! them, each through the `catalog`. A read goes `snapshot` → `selection` → `scan`.
+//!
+//! On a bucket, many processes share the catalog and each writes a log of its own. Reads take in the
+//! others' heads through `peers`, and `adoption` saves the log of a process that is gone.
 
+mod adoption;
 mod blobs;
 mod catalog;
 mod commit;
 mod compaction;
+mod copy;
 mod decimal;
 mod error;
 mod flush;
 mod head;
 mod index;
+mod jobs;
 mod log;
 mod lookup;
 mod objects;
 mod order;
 mod part;
 mod partition;
+mod peers;
 mod record;
 mod recovery;
 mod scan;
 mod selection;
 mod series;
+mod settings;
+mod share;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod state;
 mod store;
+mod sweep;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod workspace;
 
-pub use blobs::{BlobInfo, Blobs};
+pub use blobs::Blobs;
+pub use catalog::Elected;
+pub use copy::{copy_workspace, workspaces_in};
 pub use decimal::Scale;
 pub use error::{Result, StorageError};
 pub use lookup::{Cardinality, RawReader, RawSeries};
+pub use objects::{BlobInfo, Location, Objects};
+pub use peers::{NodeId, Peers, Shard, write_request};
 pub use scan::Scan;
 pub use selection::{Selection, Streams};
 pub use series::{ClockId, Integers, SeriesData, Values};
+pub use settings::WorkspaceSettings;
 pub use snapshot::{Projection, Snapshot};
 pub use store::{Store, StoreOptions};
-pub use workspace::{Sink, Source, Usage, Workspace};
+pub use usage::Usage;
+pub use workspace::{Sink, Source, Workspace};
 
 /// The version that every stored object carries.
 const FORMAT_VERSION: u32 = 1;

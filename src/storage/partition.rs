@@ -114,10 +114,8 @@ impl RunWriter {
 
 impl Drop for RunWriter {
     fn drop(&mut self) {
-        for name in self.unfinished.iter().flat_map(|name| File::ALL.map(|file| file.of(name))) {
-            // Whatever stays is swept up at the next start.
-            let _ = std::fs::remove_file(self.objects.local_path(&name));
-        }
+        self.objects
+            .discard(self.unfinished.iter().flat_map(|name| File::ALL.map(|file| file.of(name))).collect());
     }
 }
 

@@ -10,6 +10,7 @@ use super::catalog::Contents;
 use super::head::Head;
 use super::index::{LabelIndex, LocalId, PairId};
 use super::part::{Group, IndexCache, MetricRange, Part};
+use super::peers::Reach;
 use super::selection::{
     Deleted, Origin, Piece, Selection, SelectionBuilder, Streams, deleted_ranges, is_wanted,
 };
@@ -17,6 +18,7 @@ use crate::model::{Fingerprint, Labels, LabelsBuilder, METRIC_NAME, Matcher, Tim
 
 /// How many groups of series tables are read at once.
 const READ_AHEAD: usize = 4;
+const BUCKET_READ_AHEAD: usize = 16;
 
 /// Holds every sample that was acknowledged before it was taken. Its files stay until it is dropped.
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub struct Snapshot {
     pub(super) contents: Arc<Contents>,
     pub(super) cache: Arc<IndexCache>,
     pub(super) oldest_kept: Timestamp,
+    pub(super) reach: Reach,
 }
 
 /// The labels that a reader needs of each series.
@@ -86,20 +89,31 @@ impl Snapshot {
         selectors: &[Vec<Matcher>],
         range: TimeRange,
         streams: Streams,
-        mut visit: impl FnMut(Found),
+        visit: impl FnMut(Found),
     ) -> Result<()> {
         let range = self.kept(range);
+        self.gathered(selectors, range, streams).await?.find_here(selectors, range, streams, visit).await
+    }
+
+    async fn find_here(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+        mut visit: impl FnMut(Found),
+    ) -> Result<()> {
+        let is_read = |part: &&Arc<Part>| part.range.overlaps(range) && may_hold(&part.metrics, selectors);
+        self.cache.prefetch_footers(self.contents.parts.iter().filter(is_read));
         let mut wanted = vec![];
-        for part in &self.contents.parts {
-            if part.range.overlaps(range) && may_hold(&part.metrics, selectors) {
-                let footer = self.cache.footer(part).await?;
-                let groups = footer.groups.iter().enumerate();
-                let groups = groups
-                    .filter(|(_, group)| group.range.overlaps(range) && may_hold(&group.metrics, selectors));
-                wanted.extend(groups.map(|(number, _)| (self.cache.clone(), part.clone(), number)));
-            }
+        for part in self.contents.parts.iter().filter(is_read) {
+            let footer = self.cache.footer(part).await?;
+            let groups = footer.groups.iter().enumerate();
+            let groups = groups
+                .filter(|(_, group)| group.range.overlaps(range) && may_hold(&group.metrics, selectors));
+            wanted.extend(groups.map(|(number, _)| (self.cache.clone(), part.clone(), number)));
         }
-        let mut groups = stream::iter(wanted).map(load_group).buffered(READ_AHEAD);
+        let ahead = if self.cache.objects.prefetches() { BUCKET_READ_AHEAD } else { READ_AHEAD };
+        let mut groups = stream::iter(wanted).map(load_group).buffered(ahead);
         while let Some((part, Group { index, chunks })) = groups.next().await.transpose()? {
             let deleted = self.deleted(&part, &index);
             let weigh = |series| {
@@ -107,7 +121,11 @@ impl Snapshot {
                 let wanted = chunks.of(series).iter().filter(|chunk| is_wanted(chunk, range, streams, gone));
                 Some((series, wanted.map(|chunk| u64::from(chunk.count)).reduce(|a, b| a + b)?))
             };
-            let series: Vec<_> = index.matching_any(selectors).into_iter().filter_map(weigh).collect();
+            let mut series = index.matching_any(selectors);
+            if let Some(shard) = &self.reach.shard {
+                shard.retain_sorted(&self.contents.order, &index, &mut series);
+            }
+            let series: Vec<_> = series.into_iter().filter_map(weigh).collect();
             if !series.is_empty() {
                 visit(Found {
                     origin: Origin::Group { part, chunks, deleted: Arc::new(deleted) },
@@ -122,8 +140,12 @@ impl Snapshot {
                 Streams::Exemplars => data.has_extras(series),
                 _ => data.range(series).overlaps(range),
             };
-            let series = data.index.matching_any(selectors).into_iter().filter(has_something);
-            let series: Vec<_> = series.map(|series| (series, data.weight(series))).collect();
+            let mut series = data.index.matching_any(selectors);
+            series.retain(has_something);
+            if let Some(shard) = &self.reach.shard {
+                shard.retain(&self.contents.order, &data.index, &mut series);
+            }
+            let series: Vec<_> = series.into_iter().map(|series| (series, data.weight(series))).collect();
             if !series.is_empty() {
                 visit(Found { origin: Origin::Head(head.clone()), index: &data.index, series });
             }

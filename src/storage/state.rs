@@ -1,19 +1,22 @@
 //! What the writer, the flusher, the compactor and the readers of one workspace share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
-use super::catalog::{Catalog, Contents, Entry};
+use super::catalog::{Catalog, Change, Contents, Entry};
 use super::head::Head;
 use super::objects::Objects;
 use super::part::{File, IndexCache, Part};
+use super::peers::{Peers, Reach, Replays};
+use super::share::{Budget, Share};
 use super::snapshot::Snapshot;
 use super::{Result, StorageError};
-use crate::model::{Interval, Timestamp};
+use crate::model::{Interval, Timestamp, WorkspaceId};
 
 /// The share of `StoreOptions` that a workspace runs on.
 #[derive(Clone)]
@@ -22,10 +25,18 @@ pub struct Settings {
     pub partition_label: String,
     pub max_active_series: usize,
     pub flush_bytes: usize,
-    /// The most that one head may take, series included.
-    pub head_bytes: usize,
+    /// The most that the open heads of all workspaces may take, series included.
+    pub heads: Arc<Budget>,
+    pub head_age: Duration,
     pub queue_bytes: usize,
-    pub cache_bytes: usize,
+    pub caches: Arc<Budget>,
+    /// The most that one read may fetch of other nodes' heads.
+    pub excerpt_bytes: usize,
+    /// The least time between two small records in a bucket, where each costs a request.
+    pub record_interval: Duration,
+    /// How long replaced files stay for readers elsewhere that are part-way through them.
+    pub grace: Duration,
+    pub peers: Arc<dyn Peers>,
 }
 
 #[derive(Default)]
@@ -33,20 +44,27 @@ pub struct Counters {
     pub log_syncs: AtomicU64,
     pub flushes: AtomicU64,
     pub compactions: AtomicU64,
+    pub adoptions: AtomicU64,
     pub failures: AtomicU64,
+    pub active_series: AtomicUsize,
 }
 
 pub struct State {
+    pub id: WorkspaceId,
     pub settings: Settings,
     pub objects: Arc<Objects>,
     pub cache: Arc<IndexCache>,
+    pub head_share: Share,
     pub counters: Counters,
+    pub replays: Replays,
     /// Told when a head has been closed.
     pub flush_wanted: Notify,
     pub stopping: AtomicBool,
     view: RwLock<View>,
     catalog: tokio::sync::Mutex<Catalog>,
-    /// Parts that the catalog has dropped, and when.
+    /// When the last read of the catalog's tip began, and what came of it.
+    refreshed: tokio::sync::Mutex<(Instant, Result<()>)>,
+    /// Parts that this node has dropped from the catalog, and when.
     retired: Mutex<Vec<(Arc<Part>, Instant)>>,
 }
 
@@ -55,31 +73,73 @@ struct View {
     /// The last one takes the writes; the others wait to be flushed.
     heads: Vec<Arc<Head>>,
     contents: Arc<Contents>,
+    /// The bucket's log that holds `heads`, from before it is opened in the catalog.
+    log: Option<String>,
+}
+
+pub struct ClosedHead {
+    pub head: Arc<Head>,
+    pub log: Option<String>,
+    /// Where its stretch of the log ends.
+    pub through: u64,
 }
 
 impl State {
-    pub fn new(settings: Settings, objects: Arc<Objects>, catalog: Catalog, heads: Vec<Arc<Head>>) -> State {
+    pub fn new(id: WorkspaceId, settings: Settings, catalog: Catalog, heads: Vec<Arc<Head>>) -> State {
         State {
-            cache: Arc::new(IndexCache::new(objects.clone(), settings.cache_bytes)),
+            id,
+            objects: catalog.objects.clone(),
+            cache: Arc::new(IndexCache::new(catalog.objects.clone(), settings.caches.share())),
+            head_share: settings.heads.share(),
             settings,
-            objects,
             counters: Counters::default(),
+            replays: Replays::default(),
             flush_wanted: Notify::new(),
             stopping: AtomicBool::new(false),
-            view: RwLock::new(View { heads, contents: catalog.contents.clone() }),
+            view: RwLock::new(View { heads, contents: catalog.contents.clone(), log: None }),
             catalog: tokio::sync::Mutex::new(catalog),
+            refreshed: tokio::sync::Mutex::new((Instant::now(), Ok(()))),
             retired: Mutex::default(),
         }
     }
 
-    pub fn oldest_kept(&self) -> Timestamp {
-        self.settings.retention.map_or(Timestamp::MIN, |retention| Timestamp::now() - retention)
+    pub fn contents(&self) -> Arc<Contents> {
+        self.view.read().contents.clone()
     }
 
+    /// How often the workspace has been deleted, or an error while it is.
+    pub fn life(&self) -> Result<u64> {
+        let contents = &self.view.read().contents;
+        if contents.is_deleted { Err(StorageError::missing(&self.id)) } else { Ok(contents.deletions) }
+    }
+
+    pub fn oldest_kept(&self) -> Timestamp {
+        let own = self.view.read().contents.settings.retention.map(|period| period.0);
+        own.or(self.settings.retention).map_or(Timestamp::MIN, |retention| Timestamp::now() - retention)
+    }
+
+    /// The limit on active series, and how much of it other nodes use.
+    pub fn series_limit(&self) -> (usize, usize) {
+        let own = self.view.read().contents.settings.max_active_series;
+        (
+            own.map_or(self.settings.max_active_series, usize::from),
+            self.settings.peers.series_elsewhere(&self.id),
+        )
+    }
+
+    pub fn is_mine(&self, task: &str) -> bool {
+        self.settings.peers.is_mine(&format!("{}/{task}", self.id))
+    }
+
+    /// Of this node's heads and the catalog as last read.
     pub fn snapshot(&self) -> Snapshot {
-        let view = self.view.read();
-        let (heads, contents) = (view.heads.clone(), view.contents.clone());
-        Snapshot { heads, contents, cache: self.cache.clone(), oldest_kept: self.oldest_kept() }
+        self.snapshot_and_log().0
+    }
+
+    pub fn snapshot_and_log(&self) -> (Snapshot, Option<String>) {
+        let (oldest_kept, view) = (self.oldest_kept(), self.view.read());
+        let (heads, contents, cache) = (view.heads.clone(), view.contents.clone(), self.cache.clone());
+        (Snapshot { heads, contents, cache, oldest_kept, reach: Reach::default() }, view.log.clone())
     }
 
     /// Makes `head` the one that takes the writes.
@@ -88,41 +148,101 @@ impl State {
         self.flush_wanted.notify_one();
     }
 
-    pub fn oldest_closed_head(&self) -> Option<Arc<Head>> {
-        self.view.read().heads.split_last()?.1.first().cloned()
+    /// Lets go of this node's log and its heads.
+    pub fn restart_with(&self, head: Arc<Head>) {
+        let _freed_outside_the_lock = {
+            let mut view = self.view.write();
+            view.log = None;
+            std::mem::replace(&mut view.heads, vec![head])
+        };
+    }
+
+    pub fn oldest_closed_head(&self) -> Option<ClosedHead> {
+        let view = self.view.read();
+        let [head, next, ..] = &view.heads[..] else { return None };
+        Some(ClosedHead { head: head.clone(), log: view.log.clone(), through: next.generation - 1 })
     }
 
     pub fn check_running(&self) -> Result<()> {
         if self.stopping.load(Ordering::Relaxed) { Err(StorageError::closed()) } else { Ok(()) }
     }
 
-    /// Commits an entry and shows it to readers. False, with nothing done, where a part that it
-    /// names is no longer live.
-    pub async fn commit(&self, entry: Entry) -> Result<bool> {
+    /// Opens a new log in the catalog, as this node's.
+    pub async fn open_log(&self) -> Result<String> {
+        let owner = self.settings.peers.me();
+        let log = format!("{owner}-{:08x}", fastrand::u32(..));
+        // Under the catalog's lock, or the view would take the log for closed before it is open.
         let mut catalog = self.catalog.lock().await;
-        let mut named =
-            entry.removed.iter().chain(entry.tombstone.iter().flat_map(|tombstone| &tombstone.parts));
-        if !named.all(|name| catalog.contents.is_live(name)) {
-            return Ok(false);
+        self.view.write().log = Some(log.clone());
+        let opened = catalog.commit(Change::OpenLog { log: log.clone(), owner }.into()).await;
+        if !matches!(opened, Ok(Some(_))) {
+            self.view.write().log = None;
         }
-        let removed = catalog.contents.parts.iter().filter(|part| entry.removed.contains(&part.name));
-        let removed: Vec<_> = removed.cloned().collect();
-        catalog.commit(entry).await?;
-        let replaced = {
-            let mut view = self.view.write();
-            let replaced =
-                (view.heads.clone(), std::mem::replace(&mut view.contents, catalog.contents.clone()));
-            view.heads.retain(|head| head.generation > catalog.contents.flushed_generation);
-            replaced
+        self.show(&catalog);
+        opened?.map(|_| log).ok_or_else(|| StorageError::missing(&self.id))
+    }
+
+    /// Afterwards the view holds every entry that any node committed before the call.
+    pub async fn refresh(&self) -> Result<()> {
+        if !self.objects.is_bucket() {
+            return Ok(());
+        }
+        let (asked, mut refreshed) = (Instant::now(), self.refreshed.lock().await);
+        if refreshed.0 <= asked {
+            let mut catalog = self.catalog.lock().await;
+            *refreshed = (Instant::now(), catalog.catch_up().await);
+            self.show(&catalog);
+        }
+        refreshed.1.clone()
+    }
+
+    /// Commits an entry and shows it to readers. False, with its parts deleted, where the catalog no
+    /// longer admits it.
+    pub async fn commit(&self, entry: Entry) -> Result<bool> {
+        let files = entry.added.iter().flat_map(|part| File::ALL.map(|file| file.of(&part.name)));
+        let (files, mut catalog) = (files.collect::<Vec<_>>(), self.catalog.lock().await);
+        let committed = catalog.commit(entry).await;
+        self.show(&catalog);
+        let Some(dropped) = committed? else {
+            self.objects.discard(files);
+            return Ok(false);
         };
-        // Freeing a head takes a while, and readers should not wait for it.
-        drop(replaced);
-        removed.iter().for_each(|part| self.cache.forget(part));
-        self.retired.lock().extend(removed.into_iter().map(|part| (part, Instant::now())));
-        if let Err(error) = catalog.publish().await {
+        let changes_parts = !files.is_empty() || !dropped.is_empty();
+        self.retired.lock().extend(dropped.into_iter().map(|part| (part, Instant::now())));
+        if (changes_parts || !self.objects.is_bucket())
+            && let Err(error) = catalog.publish().await
+        {
             tracing::warn!(%error, "cannot publish the list of live files");
         }
         Ok(true)
+    }
+
+    fn show(&self, catalog: &Catalog) {
+        let contents = &catalog.contents;
+        let (_heads, before) = {
+            let mut view = self.view.write();
+            let flushed = match &view.log {
+                Some(log) => contents.logs.get(log).map_or(u64::MAX, |log| log.flushed),
+                None if self.objects.is_bucket() => 0,
+                None => contents.flushed_generation,
+            };
+            // Freeing a head takes a while, and readers should not wait for it.
+            let heads: Vec<_> = view.heads.extract_if(.., |head| head.generation <= flushed).collect();
+            (heads, std::mem::replace(&mut view.contents, contents.clone()))
+        };
+        if before.number != contents.number {
+            let live: HashSet<_> = contents.parts.iter().map(|part| &part.name).collect();
+            before
+                .parts
+                .iter()
+                .filter(|part| !live.contains(&part.name))
+                .for_each(|part| self.cache.forget(part));
+        }
+    }
+
+    pub async fn publish(&self) -> Result<()> {
+        self.refresh().await?;
+        self.catalog.lock().await.publish().await
     }
 
     /// Deletes the files of parts that were dropped at least `grace` ago, and that no query holds.
@@ -133,13 +253,12 @@ impl State {
             return Ok(());
         }
         // The published list must not name a deleted file.
-        self.catalog.lock().await.publish().await?;
+        self.publish().await?;
         let due: Vec<_> = self.retired.lock().extract_if(.., |retired| is_due(retired)).collect();
+        let files: Vec<_> = due.iter().flat_map(|due| File::ALL.map(|file| file.of(&due.0.name))).collect();
+        self.objects.delete(files).await?;
         for (part, _) in due {
             self.cache.forget(&part);
-            for file in File::ALL {
-                self.objects.delete(&file.of(&part.name)).await?;
-            }
             if part.day.range().max < self.oldest_kept() {
                 self.objects.remove_empty_folders(&part.name);
             }

@@ -1,16 +1,29 @@
-//! A data folder, held by one process at a time, and its workspaces.
+//! A data folder, held by one process at a time, or a bucket, shared by many; and its workspaces.
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::RwLock;
+
+use super::catalog::{Catalog, Change};
+use super::objects::{Objects, disk};
+use super::peers::{Alone, Peers};
+use super::share::Budget;
 use super::state::Settings;
 use super::workspace::Workspace;
-use super::{Result, StorageError, objects};
+use super::{Result, StorageError, WorkspaceSettings, recovery};
 use crate::model::{Interval, WorkspaceId};
 
+pub(super) const WORKSPACES: &str = "workspaces";
+const PROBE: &str = "cluster/probe";
+
 pub struct StoreOptions {
+    /// Not used where there is a `bucket`.
     pub folder: PathBuf,
+    pub bucket: Option<(Objects, Arc<dyn Peers>)>,
     /// The whole process's budget; the store takes its share of it.
     pub memory: usize,
     pub retention: Option<Interval>,
@@ -25,6 +38,7 @@ impl StoreOptions {
     pub fn new(folder: impl Into<PathBuf>) -> StoreOptions {
         StoreOptions {
             folder: folder.into(),
+            bucket: None,
             memory: 4 << 30,
             retention: None,
             partition_label: "job".to_owned(),
@@ -33,55 +47,159 @@ impl StoreOptions {
         }
     }
 
-    fn settings(&self) -> Settings {
+    pub(super) fn settings(&self) -> Settings {
         Settings {
             retention: self.retention,
             partition_label: self.partition_label.clone(),
             max_active_series: self.max_active_series,
             flush_bytes: self.flush_bytes.unwrap_or((self.memory / 16).min(160 << 20)),
-            head_bytes: self.memory / 6,
+            heads: Budget::new(self.memory / 6),
+            // When a node dies, queries wait while its log is read, at four objects for each second of age.
+            head_age: Duration::from_secs(if self.bucket.is_some() { 15 * 60 } else { 3600 }),
             queue_bytes: (self.memory / 32).clamp(1 << 20, 256 << 20),
-            cache_bytes: self.memory / 4,
+            caches: Budget::new(self.memory / 4),
+            excerpt_bytes: self.memory / 6,
+            record_interval: Duration::from_millis(250),
+            grace: Duration::from_secs(300),
+            peers: self.bucket.as_ref().map_or_else(|| Arc::new(Alone) as _, |bucket| bucket.1.clone()),
         }
     }
 }
 
 pub struct Store {
-    default: Arc<Workspace>,
-    /// The system releases it however the process ends.
-    lock: File,
+    root: Objects,
+    settings: Settings,
+    /// Deleted ones too: each keeps its catalog, so that no node can mistake a new one for the old.
+    workspaces: RwLock<BTreeMap<WorkspaceId, Arc<Workspace>>>,
+    opening: tokio::sync::Mutex<()>,
+    /// Of a folder. The system releases it however the process ends.
+    lock: Option<File>,
 }
 
 impl Store {
     pub async fn open(options: StoreOptions) -> Result<Store> {
-        let lock = lock(&options.folder)?;
-        let folder = options.folder.join("workspaces").join(WorkspaceId::default().to_string());
-        Ok(Store { default: Arc::new(Workspace::open(&folder, options.settings()).await?), lock })
+        Store::open_with(options.settings(), options).await
     }
 
-    /// Only the default workspace exists so far.
+    pub(super) async fn open_with(settings: Settings, options: StoreOptions) -> Result<Store> {
+        let (lock, root) = match options.bucket {
+            Some((bucket, _)) => (None, bucket),
+            None => (Some(lock(&options.folder)?), Objects::folder(&options.folder)?),
+        };
+        if root.is_bucket() && root.create(PROBE, "").await? && root.create(PROBE, "").await? {
+            root.delete([PROBE.to_owned()]).await?;
+            return Err(StorageError::Refused("the bucket does not honour create-if-absent".to_owned()));
+        }
+        let store =
+            Store { root, settings, workspaces: RwLock::default(), opening: Default::default(), lock };
+        store.open_workspace(&WorkspaceId::default(), true).await?;
+        store.discover().await?;
+        Ok(store)
+    }
+
+    async fn open_workspace(&self, id: &WorkspaceId, begin: bool) -> Result<Option<Arc<Workspace>>> {
+        let open = || self.workspaces.read().get(id).cloned();
+        let objects = || self.root.within(&format!("{WORKSPACES}/{id}")).map(Arc::new);
+        // Outside the lock, so that requests for unknown names do not queue.
+        if open().is_some() || (!begin && self.root.is_bucket() && Catalog::open(objects()?).await?.is_none())
+        {
+            return Ok(open());
+        }
+        let _turn = self.opening.lock().await;
+        if open().is_none() {
+            let catalog = recovery::open_or_begin_catalog(&objects()?).await?;
+            let workspace = Workspace::open(id.clone(), catalog, self.settings.clone()).await?;
+            self.workspaces.write().insert(id.clone(), Arc::new(workspace));
+        }
+        Ok(open())
+    }
+
+    /// Opens the workspaces that other nodes have created.
+    pub async fn discover(&self) -> Result<()> {
+        for id in self.root.folders(WORKSPACES).await?.iter().filter_map(|name| WorkspaceId::new(name)) {
+            self.open_workspace(&id, false).await?;
+        }
+        Ok(())
+    }
+
+    /// One that this node knows of.
     pub fn workspace(&self, id: &WorkspaceId) -> Option<Arc<Workspace>> {
-        (*id == WorkspaceId::default()).then(|| self.default.clone())
+        self.workspaces.read().get(id).filter(|workspace| workspace.state.life().is_ok()).cloned()
     }
 
-    /// Stops taking writes, flushes the head, and lets go of the folder.
+    /// Those that this node knows of, by name.
+    pub fn workspaces(&self) -> Vec<Arc<Workspace>> {
+        self.workspaces.read().values().filter(|workspace| workspace.state.life().is_ok()).cloned().collect()
+    }
+
+    /// Looks in the bucket for one that this node does not know of.
+    pub async fn find(&self, id: &WorkspaceId) -> Result<Arc<Workspace>> {
+        if self.root.is_bucket()
+            && self.workspace(id).is_none()
+            && let Some(workspace) = self.open_workspace(id, false).await?
+        {
+            workspace.refresh().await?;
+        }
+        self.workspace(id).ok_or_else(|| StorageError::missing(id))
+    }
+
+    /// All that exist, whichever node created or deleted them.
+    pub async fn list(&self) -> Result<Vec<Arc<Workspace>>> {
+        self.discover().await?;
+        let known: Vec<_> = self.workspaces.read().values().cloned().collect();
+        futures::future::try_join_all(known.iter().map(|workspace| workspace.refresh())).await?;
+        Ok(self.workspaces())
+    }
+
+    /// Creates a workspace where there is none. It keeps its settings unless new ones are given.
+    pub async fn create(
+        &self,
+        id: &WorkspaceId,
+        settings: Option<WorkspaceSettings>,
+    ) -> Result<Arc<Workspace>> {
+        let workspace = self.open_workspace(id, true).await?.ok_or_else(|| StorageError::missing(id))?;
+        workspace.refresh().await?;
+        loop {
+            let is_deleted = workspace.state.life().is_err();
+            if is_deleted {
+                workspace.purge().await?;
+            } else if settings.as_ref().is_none_or(|settings| *settings == *workspace.settings()) {
+                return Ok(workspace);
+            }
+            workspace.commit(Change::Configure(settings.clone().unwrap_or_default().into()).into()).await?;
+        }
+    }
+
+    /// Deletes a workspace with its samples and settings.
+    pub async fn delete(&self, id: &WorkspaceId) -> Result<()> {
+        let workspace = self.find(id).await?;
+        workspace.commit(Change::Delete.into()).await?;
+        workspace.purge().await
+    }
+
+    /// Stops taking writes, flushes the heads, and lets go of the folder.
     pub async fn close(&self) -> Result<()> {
-        self.default.close().await?;
-        self.lock.unlock().map_err(|error| StorageError::io("unlock", "the data folder", error))
+        let all: Vec<_> = self.workspaces.read().values().cloned().collect();
+        let closed = futures::future::join_all(all.iter().map(|workspace| workspace.close())).await;
+        closed.into_iter().collect::<Result<()>>()?;
+        let unlocked = self.lock.as_ref().map_or(Ok(()), File::unlock);
+        unlocked.map_err(|error| StorageError::io("unlock", "the data folder", error))
     }
 
     /// Stops without flushing, as a crash would.
     #[cfg(test)]
-    pub async fn abandon(self) {
-        self.default.halt().await;
+    pub async fn abandon(&self) {
+        let all: Vec<_> = self.workspaces.read().values().cloned().collect();
+        futures::future::join_all(all.iter().map(|workspace| workspace.halt())).await;
+        self.lock.iter().for_each(|lock| lock.unlock().unwrap());
     }
 }
 
-fn lock(folder: &Path) -> Result<File> {
+pub(super) fn lock(folder: &Path) -> Result<File> {
     let refused = |cause: &dyn std::fmt::Display| {
         StorageError::Refused(format!("cannot use {} as the data folder: {cause}", folder.display()))
     };
-    objects::create_folder(folder).map_err(|e| refused(&e))?;
+    disk::create_folder(folder).map_err(|e| refused(&e))?;
     let file =
         File::options().create(true).append(true).open(folder.join("lock")).map_err(|e| refused(&e))?;
     match file.try_lock() {

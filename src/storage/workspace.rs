@@ -1,31 +1,31 @@
-//! One workspace's store: recovery at start, the ways in and out, and the background work.
+//! One workspace's store: the ways in and out.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore, oneshot};
+use bytes::Bytes;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::blobs::Blobs;
-use super::catalog::{Catalog, Entry, Selectors, Tombstone};
+use super::catalog::{Catalog, Change, Elected, Entry, Selectors, Tombstone};
 use super::commit::{Command, Committer, Write};
-use super::compaction::{self, Urgency};
-use super::objects::Objects;
-use super::recovery;
+use super::compaction::Urgency;
+use super::head::Head;
+use super::jobs::Jobs;
+use super::log::Log;
+use super::log::bucket::{BucketLog, FIRST_GENERATION};
+use super::log::segment::FolderLog;
+use super::peers::{Request, decode_batch};
 use super::selection::{Origin, Streams};
 use super::snapshot::{Found, Snapshot};
 use super::state::{Settings, State};
-use super::{Result, StorageError, flush};
-use crate::model::{Matcher, Metadata, TimeRange, Timestamp, WriteBatch};
+use super::{Result, StorageError, Usage, WorkspaceSettings, recovery};
+use crate::model::{Matcher, TimeRange, Timestamp, WorkspaceId, WriteBatch};
 
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
-const COMPACTION_PERIOD: Duration = Duration::from_secs(10);
-const RETRY_PERIOD: Duration = Duration::from_secs(2);
-/// A compaction that fails is likely to fail again, after as much work.
-const COMPACTION_RETRY_PERIOD: Duration = Duration::from_secs(120);
 
 /// Where writes go.
 #[async_trait::async_trait]
@@ -40,106 +40,49 @@ pub trait Source: Send + Sync {
     async fn snapshot(&self) -> Result<Snapshot>;
 }
 
-#[derive(Debug, Default, Clone)]
-pub struct Usage {
-    pub head_series: u64,
-    pub head_samples: u64,
-    pub head_bytes: u64,
-    pub parts: u64,
-    pub stored_samples: u64,
-    pub stored_bytes: u64,
-    pub index_cache_bytes: u64,
-    pub log_syncs: u64,
-    pub flushes: u64,
-    pub compactions: u64,
-    pub maintenance_failures: u64,
-}
-
 pub struct Workspace {
-    jobs: Jobs,
+    pub(super) state: Arc<State>,
+    pub(super) jobs: Jobs,
     commands: mpsc::Sender<Command>,
     queue_room: Arc<Semaphore>,
     stop: CancellationToken,
 }
 
-/// Runs flushes and compactions, one of each at a time, off the threads that serve requests.
-#[derive(Clone)]
-struct Jobs {
-    state: Arc<State>,
-    flushing: Arc<Mutex<()>>,
-    compacting: Arc<Mutex<()>>,
-}
-
-impl Jobs {
-    /// The work goes on to its end even if the caller stops waiting.
-    async fn run(
-        &self,
-        turn: &Arc<Mutex<()>>,
-        work: impl AsyncFnOnce(&State) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let (turn, state) = (turn.clone().lock_owned().await, self.state.clone());
-        let outcome = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            tokio::runtime::Handle::current().block_on(work(&state))
-        });
-        outcome.await?.inspect_err(|_| _ = self.state.counters.failures.fetch_add(1, Ordering::Relaxed))
-    }
-
-    async fn flush(&self) -> Result<()> {
-        let newest = self.state.snapshot().heads.last().map_or(0, |head| head.generation);
-        self.run(&self.flushing, async move |state| flush::flush_closed_heads(state, newest - 1).await).await
-    }
-
-    async fn compact(&self, urgency: Urgency) -> Result<()> {
-        self.run(&self.compacting, async move |state| compaction::compact(state, urgency).await).await
-    }
-
-    async fn flush_for_ever(self) {
-        loop {
-            match self.flush().await {
-                Ok(()) => self.state.flush_wanted.notified().await,
-                Err(error) => {
-                    tracing::error!(%error, "cannot flush; the samples are safe in the log");
-                    tokio::time::sleep(RETRY_PERIOD).await;
-                }
-            }
-        }
-    }
-
-    async fn compact_for_ever(self) {
-        loop {
-            tokio::time::sleep(COMPACTION_PERIOD).await;
-            if let Err(error) = self.compact(Urgency::Background).await {
-                tracing::error!(%error, "cannot compact");
-                tokio::time::sleep(COMPACTION_RETRY_PERIOD).await;
-            }
-        }
-    }
-}
-
 impl Workspace {
-    pub(super) async fn open(folder: &Path, settings: Settings) -> Result<Workspace> {
-        let objects = Arc::new(Objects::open(folder)?);
-        let catalog: Catalog = recovery::open_catalog(&objects).await?;
-        let (mut heads, active) = recovery::replay_log(&objects, catalog.contents.flushed_generation).await?;
-        heads.push(active.clone());
+    pub(super) async fn open(id: WorkspaceId, catalog: Catalog, settings: Settings) -> Result<Workspace> {
+        let heads = match catalog.objects.local_folder() {
+            Some(root) => {
+                recovery::tidy_folder(root, &catalog).await?;
+                recovery::replay_folder(root, &catalog).await?
+            }
+            None => {
+                recovery::refuse_segments(&catalog).await?;
+                vec![Arc::new(Head::new(FIRST_GENERATION))]
+            }
+        };
+        let active = heads[heads.len() - 1].clone();
         let queue_room = Arc::new(Semaphore::new(settings.queue_bytes));
-        let state = Arc::new(State::new(settings, objects, catalog, heads));
-        let jobs = Jobs { state: state.clone(), flushing: Arc::default(), compacting: Arc::default() };
-        let (commands, inbox) = mpsc::channel();
-        let workspace = Workspace { jobs, commands, queue_room, stop: CancellationToken::new() };
-
-        let committer = Committer::new(state, active, workspace.metadata());
+        let state = Arc::new(State::new(id, settings, catalog, heads));
+        let log: Box<dyn Log> = match state.objects.local_folder() {
+            Some(root) => Box::new(FolderLog::new(root, active.generation)),
+            None => Box::new(BucketLog::new(state.clone(), tokio::runtime::Handle::current())),
+        };
+        let (committer, (commands, inbox)) = (Committer::new(state.clone(), active, log), mpsc::channel());
         let thread =
             std::thread::Builder::new().name("commit".to_owned()).spawn(move || committer.run(inbox));
         thread.map_err(|error| StorageError::io("start", "the commit thread", error))?;
-        tokio::spawn(
-            workspace.stop.clone().run_until_cancelled_owned(workspace.jobs.clone().flush_for_ever()),
-        );
-        tokio::spawn(
-            workspace.stop.clone().run_until_cancelled_owned(workspace.jobs.clone().compact_for_ever()),
-        );
+        let stop = CancellationToken::new();
+        let workspace =
+            Workspace { jobs: Jobs::start(state.clone(), &stop), state, commands, queue_room, stop };
+        if !workspace.state.objects.is_bucket() {
+            // Those of a bucket that was copied here.
+            workspace.adopt_all().await?;
+        }
         Ok(workspace)
+    }
+
+    pub fn id(&self) -> &WorkspaceId {
+        &self.state.id
     }
 
     async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T> {
@@ -148,13 +91,44 @@ impl Workspace {
         answer.await.map_err(|_| StorageError::closed())
     }
 
-    /// Moves all that was acknowledged so far into parts.
-    pub async fn flush(&self) -> Result<()> {
+    /// In a task of its own, since a commit must not be dropped half-way.
+    pub(super) async fn commit(&self, entry: Entry) -> Result<bool> {
+        let state = self.state.clone();
+        tokio::spawn(async move { state.commit(entry).await }).await?
+    }
+
+    pub(super) async fn flush_here(&self) -> Result<()> {
         self.ask(Command::Rotate).await?;
         self.jobs.flush().await
     }
 
-    /// Flushes, leaves one run for each day, and deletes the replaced files that no query holds.
+    /// Moves all that any node has acknowledged so far into parts.
+    pub async fn flush(&self) -> Result<()> {
+        self.state.refresh().await?;
+        let ((snapshot, own), peers) = (self.state.snapshot_and_log(), &self.state.settings.peers);
+        let flush_log = async |(log, owner): (String, _)| {
+            let request = Bytes::from(Request::Flush { log: log.clone() }.encode());
+            let flushed = match Some(&log) == own.as_ref() {
+                true => self.answer(request).await.map(drop),
+                false => peers.ask(owner, self.id(), request).await.map(drop),
+            };
+            if flushed.is_ok() { flushed } else { self.jobs.adopt(log).await }
+        };
+        let logs: Vec<_> = snapshot.contents.logs.iter().map(|(id, log)| (id.clone(), log.owner)).collect();
+        drop(snapshot);
+        let flushes: Vec<_> = logs.into_iter().map(|log| flush_log(log)).collect();
+        futures::future::try_join_all(flushes).await?;
+        if self.state.objects.is_bucket() { self.state.refresh().await } else { self.flush_here().await }
+    }
+
+    async fn adopt_all(&self) -> Result<()> {
+        for log in self.state.contents().logs.keys().cloned().collect::<Vec<_>>() {
+            self.jobs.adopt(log).await?;
+        }
+        Ok(())
+    }
+
+    /// Flushes, leaves one run for each day, and in a folder deletes the replaced files that no query holds.
     pub async fn compact(&self) -> Result<()> {
         self.flush().await?;
         self.jobs.compact(Urgency::Now).await
@@ -171,90 +145,125 @@ impl Workspace {
                     parts.insert(part.name.clone());
                 }
             };
-            let snapshot = Snapshot { oldest_kept: Timestamp::MIN, ..self.jobs.state.snapshot() };
+            let snapshot = Snapshot { oldest_kept: Timestamp::MIN, ..self.state.snapshot() };
             snapshot.find(selectors, range, Streams::All, note_part).await?;
             if parts.is_empty() {
                 return Ok(());
             }
             let tombstone =
                 Some(Tombstone { number: 0, selectors: Selectors(selectors.to_vec()), range, parts });
-            // In a task of its own, since a commit must not be dropped half-way.
-            let state = self.jobs.state.clone();
-            if tokio::spawn(async move { state.commit(Entry { tombstone, ..Entry::default() }).await })
-                .await??
-            {
+            if self.commit(Entry { tombstone, ..Entry::default() }).await? {
                 return Ok(());
             }
         }
     }
 
-    /// Sorted by family.
-    pub fn metadata(&self) -> Vec<Metadata> {
-        let snapshot = self.jobs.state.snapshot();
-        let mut all = snapshot.contents.metadata.clone();
-        snapshot.heads.iter().for_each(|head| all.extend(head.data.read().metadata.iter().cloned()));
-        all.into_iter().collect()
+    /// Empties a deleted workspace of what its catalog does not list.
+    pub(super) async fn purge(&self) -> Result<()> {
+        self.compact().await?;
+        self.adopt_all().await?;
+        let blobs = self.blobs();
+        for blob in blobs.list().await? {
+            blobs.delete(&blob.name).await?;
+        }
+        Ok(())
+    }
+
+    /// Does what another node asked for through `Peers::ask`.
+    pub async fn answer(&self, request: Bytes) -> Result<Bytes> {
+        let snapshot_of = |log: &str| match self.state.snapshot_and_log() {
+            (snapshot, Some(own)) if own == log => Ok(snapshot),
+            _ => Err(StorageError::Unavailable(format!("this node does not write log {log}"))),
+        };
+        match Request::decode(&request)? {
+            (Request::Write, batch) => {
+                let batch = request.slice_ref(batch);
+                self.write(tokio::task::spawn_blocking(move || decode_batch(&batch)).await??).await?
+            }
+            // Asked afterwards, since the log may be lost meanwhile with its heads unflushed.
+            (Request::Flush { log }, _) => {
+                self.flush_here().await.and_then(|()| snapshot_of(&log).map(drop))?
+            }
+            (Request::Excerpt { log, of }, _) => {
+                let snapshot = snapshot_of(&log)?;
+                return Ok(tokio::task::spawn_blocking(move || of.cut_from(&snapshot)).await?.into());
+            }
+        }
+        Ok(Bytes::new())
     }
 
     pub fn blobs(&self) -> Blobs {
-        Blobs(self.jobs.state.objects.clone())
+        Blobs(self.state.objects.clone())
     }
 
     /// Samples before this are outside the retention.
     pub fn oldest_kept(&self) -> Timestamp {
-        self.jobs.state.oldest_kept()
+        self.state.oldest_kept()
+    }
+
+    /// As last read: another node's change takes a few seconds to arrive.
+    pub fn settings(&self) -> Arc<WorkspaceSettings> {
+        self.state.contents().settings.clone()
+    }
+
+    /// As last read, by the name of a group of replicas.
+    pub fn elected(&self) -> Arc<BTreeMap<String, Elected>> {
+        self.state.contents().elected.clone()
+    }
+
+    /// Replaces `previous`, unless another node has done so first. `elected` then tells who won.
+    pub async fn elect(&self, group: &str, previous: Option<Elected>, elected: Elected) -> Result<()> {
+        self.commit(Change::Elect { group: group.to_owned(), previous, elected }.into()).await.map(drop)
+    }
+
+    pub fn catalog_number(&self) -> u64 {
+        self.state.contents().number
+    }
+
+    /// Reads the catalog's tip.
+    pub async fn refresh(&self) -> Result<()> {
+        self.state.refresh().await
+    }
+
+    pub fn active_series(&self) -> usize {
+        self.state.counters.active_series.load(Ordering::Relaxed)
     }
 
     pub fn usage(&self) -> Usage {
-        let (snapshot, counters) = (self.jobs.state.snapshot(), &self.jobs.state.counters);
-        let parts = &snapshot.contents.parts;
-        let mut usage = Usage {
-            parts: parts.len() as u64,
-            stored_samples: parts.iter().map(|part| part.samples).sum(),
-            stored_bytes: parts.iter().map(|part| part.bytes()).sum(),
-            index_cache_bytes: snapshot.cache.memory() as u64,
-            log_syncs: counters.log_syncs.load(Ordering::Relaxed),
-            flushes: counters.flushes.load(Ordering::Relaxed),
-            compactions: counters.compactions.load(Ordering::Relaxed),
-            maintenance_failures: counters.failures.load(Ordering::Relaxed),
-            ..Usage::default()
-        };
-        for head in &snapshot.heads {
-            let data = head.data.read();
-            usage.head_series = usage.head_series.max(data.index.len() as u64);
-            usage.head_samples += data.sample_count();
-            usage.head_bytes += (data.sample_bytes() + data.series_bytes()) as u64;
-        }
-        usage
+        Usage::of(&self.state)
     }
 
     /// Stops taking writes, and waits for the background work to end.
     pub(super) async fn halt(&self) {
         self.stop.cancel();
-        self.jobs.state.stopping.store(true, Ordering::Relaxed);
+        self.state.stopping.store(true, Ordering::Relaxed);
         let _ = self.ask(Command::Stop).await;
-        drop(self.jobs.compacting.lock().await);
-        drop(self.jobs.flushing.lock().await);
+        self.jobs.wait_until_idle().await;
     }
 
     /// Leaves every sample in parts, where outside readers find it.
     pub(super) async fn close(&self) -> Result<()> {
         self.halt().await;
-        self.jobs.flush().await
+        self.jobs.flush().await?;
+        let (snapshot, own) = self.state.snapshot_and_log();
+        if let Some((log, open)) = own.and_then(|log| snapshot.contents.logs.get_key_value(&log)) {
+            self.commit(Change::CloseLog { log: log.clone(), flushed: open.flushed }.into()).await?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Workspace {
     fn drop(&mut self) {
         self.stop.cancel();
-        self.jobs.state.stopping.store(true, Ordering::Relaxed);
+        self.state.stopping.store(true, Ordering::Relaxed);
     }
 }
 
 #[async_trait::async_trait]
 impl Sink for Workspace {
     async fn write(&self, batch: WriteBatch) -> Result<()> {
-        let bytes = batch.memory().min(self.jobs.state.settings.queue_bytes) as u32;
+        let bytes = batch.memory().min(self.state.settings.queue_bytes) as u32;
         let room =
             tokio::time::timeout(QUEUE_PATIENCE, self.queue_room.clone().acquire_many_owned(bytes)).await;
         let Ok(Ok(_room)) = room else {
@@ -267,6 +276,6 @@ impl Sink for Workspace {
 #[async_trait::async_trait]
 impl Source for Workspace {
     async fn snapshot(&self) -> Result<Snapshot> {
-        Ok(self.jobs.state.snapshot())
+        Snapshot::of_cluster(&self.state).await
     }
 }

@@ -15,22 +15,30 @@ use super::part::Part;
 use super::state::State;
 use crate::model::{Day, Timestamp};
 
-/// How long replaced files stay for outside readers that are part-way through them.
-const GRACE: Duration = Duration::from_secs(300);
-
 pub async fn compact(state: &State, urgency: Urgency) -> Result<()> {
-    drop_expired(state).await?;
+    // Sharing out only saves work: of two nodes that do the same, the catalog admits one.
+    let is_mine = |task: &str| urgency == Urgency::Now || state.is_mine(task);
+    if is_mine("retention") {
+        drop_expired(state).await?;
+    }
     let mut outcome = Ok(());
     let days: BTreeSet<_> = state.snapshot().contents.parts.iter().map(|part| part.day).collect();
-    for day in days {
+    for day in days.into_iter().filter(|day| is_mine(&day.to_string())) {
         state.check_running()?;
         // One damaged day must not keep the others from being compacted.
-        outcome = outcome.and(compact_day(state, day, urgency).await);
+        let mut is_done = compact_day(state, day, urgency).await;
+        while matches!(is_done, Ok(false)) {
+            is_done = compact_day(state, day, urgency).await;
+        }
+        outcome = outcome.and(is_done.map(drop));
     }
-    outcome.and(state.delete_retired(if urgency == Urgency::Now { Duration::ZERO } else { GRACE }).await)
+    // On a bucket, other nodes' queries may be reading the replaced files.
+    let is_urgent = urgency == Urgency::Now && !state.objects.is_bucket();
+    outcome.and(state.delete_retired(if is_urgent { Duration::ZERO } else { state.settings.grace }).await)
 }
 
-async fn compact_day(state: &State, day: Day, urgency: Urgency) -> Result<()> {
+/// False where another node changed the inputs first.
+async fn compact_day(state: &State, day: Day, urgency: Urgency) -> Result<bool> {
     let snapshot = state.snapshot();
     let contents = &snapshot.contents;
     let parts: Vec<_> = contents.parts.iter().filter(|part| part.day == day).cloned().collect();
@@ -40,14 +48,14 @@ async fn compact_day(state: &State, day: Day, urgency: Urgency) -> Result<()> {
         contents.parts.last().is_some_and(|newest| newest.day > day) || Timestamp::now().day() > day;
     let inputs = policy::choose(&parts, urgency, is_over, Timestamp::now(), has_tombstone);
     if inputs.is_empty() {
-        return Ok(());
+        return Ok(true);
     }
     let added = merge::merge(state, &snapshot, &inputs).await?;
     tracing::debug!(%day, inputs = inputs.len(), outputs = added.len(), "compacted");
     let removed = inputs.iter().map(|part| part.name.clone()).collect();
-    state.commit(Entry { added, removed, based_on: contents.number, ..Entry::default() }).await?;
-    state.counters.compactions.fetch_add(1, Ordering::Relaxed);
-    Ok(())
+    let won = state.commit(Entry { added, removed, based_on: contents.number, ..Entry::default() }).await?;
+    state.counters.compactions.fetch_add(won.into(), Ordering::Relaxed);
+    Ok(won)
 }
 
 async fn drop_expired(state: &State) -> Result<()> {

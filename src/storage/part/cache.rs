@@ -5,12 +5,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::Part;
 use super::chunk::ChunkTable;
 use super::table_reader::Footer;
+use super::{File, Part};
 use crate::storage::Result;
 use crate::storage::index::LabelIndex;
 use crate::storage::objects::Objects;
+use crate::storage::share::Share;
 
 /// One row group of a series table. A running query holds on to `chunks` alone.
 #[derive(Clone)]
@@ -21,7 +22,7 @@ pub struct Group {
 
 pub struct IndexCache {
     pub objects: Arc<Objects>,
-    budget: usize,
+    share: Share,
     inner: Mutex<Inner>,
 }
 
@@ -43,8 +44,22 @@ impl Group {
 }
 
 impl IndexCache {
-    pub fn new(objects: Arc<Objects>, budget: usize) -> IndexCache {
-        IndexCache { objects, budget, inner: Mutex::default() }
+    pub fn new(objects: Arc<Objects>, share: Share) -> IndexCache {
+        IndexCache { objects, share, inner: Mutex::default() }
+    }
+
+    /// Gives back memory that other workspaces have come to need.
+    pub fn trim(&self) {
+        self.inner.lock().make_room(&self.share, 0);
+    }
+
+    pub fn prefetch_footers<'a>(&self, parts: impl Iterator<Item = &'a Arc<Part>>) {
+        if self.objects.prefetches() {
+            for part in parts.filter(|part| !self.inner.lock().parts.contains_key(&part.name)) {
+                let footer = part.footer.offset..part.footer.offset + part.footer.length;
+                self.objects.prefetch(&File::Series.of(&part.name), std::iter::once(footer));
+            }
+        }
     }
 
     pub async fn footer(&self, part: &Part) -> Result<Arc<Footer>> {
@@ -53,7 +68,7 @@ impl IndexCache {
         }
         let footer = Arc::new(Footer::read(&self.objects, part).await?);
         let mut inner = self.inner.lock();
-        inner.make_room(self.budget.saturating_sub(footer.memory()));
+        inner.make_room(&self.share, footer.memory());
         if !inner.parts.contains_key(&part.name) {
             inner.bytes += footer.memory();
             inner
@@ -79,7 +94,7 @@ impl IndexCache {
     pub async fn group(&self, part: &Part, number: usize) -> Result<Group> {
         let group = self.read_group(part, number).await?;
         let inner = &mut *self.inner.lock();
-        inner.make_room(self.budget.saturating_sub(group.memory()));
+        inner.make_room(&self.share, group.memory());
         if let Some(cached) = inner.parts.get_mut(&part.name)
             && cached.groups.insert(number, group.clone()).is_none()
         {
@@ -100,7 +115,8 @@ impl IndexCache {
 impl Inner {
     /// Evicts at random: a query that is larger than the cache then still finds some of its groups,
     /// where evicting the oldest would leave it none.
-    fn make_room(&mut self, at_most: usize) {
+    fn make_room(&mut self, share: &Share, bytes: usize) {
+        let at_most = share.allowance(self.bytes + bytes).saturating_sub(bytes);
         while self.bytes > at_most && !self.parts.is_empty() {
             let victim = self.parts.keys().nth(fastrand::usize(..self.parts.len())).cloned();
             self.remove(&victim.unwrap_or_default());

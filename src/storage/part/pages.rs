@@ -99,6 +99,14 @@ impl PageReader {
             self.open[part].iter_mut().for_each(|open| open.bytes = None);
         }
         self.fetched.clear();
+        if self.objects.prefetches() {
+            for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+                self.objects.prefetch(
+                    &runs[0].1.of(&self.parts[runs[0].0].name),
+                    runs.iter().map(|run| run.2.clone()),
+                );
+            }
+        }
         let mut filled = 0;
         for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (part, file, start) = (runs[0].0, runs[0].1, filled);

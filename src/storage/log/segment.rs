@@ -1,14 +1,15 @@
 //! The write-ahead log on a local disk: one segment file for each head, made of checksummed records.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::error::check_version;
-use super::{FORMAT_VERSION, Result, StorageError, objects};
+use super::{FOLDER, Log, Record};
+use crate::storage::error::check_version;
+use crate::storage::objects::disk;
+use crate::storage::{FORMAT_VERSION, Result, StorageError};
 
-pub const FOLDER: &str = "wal";
 const MAGIC: &[u8; 8] = b"LUCIOLOG";
 /// A record opens with its length, its checksum, and the checksum of those two.
 const HEADER: usize = 12;
@@ -23,8 +24,36 @@ pub fn generation_of(name: &str) -> Option<u64> {
     name.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".log")?.parse().ok()
 }
 
+pub struct FolderLog {
+    root: PathBuf,
+    generation: u64,
+    segment: Segment,
+    /// How many of the head's series its segment knows.
+    logged_series: usize,
+}
+
+impl FolderLog {
+    pub fn new(root: &Path, generation: u64) -> FolderLog {
+        let segment = Segment::new(root.join(segment_name(generation)));
+        FolderLog { root: root.to_owned(), generation, segment, logged_series: 0 }
+    }
+}
+
+impl Log for FolderLog {
+    fn append(&mut self, record: Record) -> Result<()> {
+        self.segment.append(|out| record.encode(out, self.logged_series))?;
+        self.logged_series = record.head.index.len();
+        Ok(())
+    }
+
+    fn rotate(&mut self) -> Option<u64> {
+        *self = FolderLog::new(&self.root, self.generation + 1);
+        Some(self.generation)
+    }
+}
+
 /// A segment being written. Its file is created by the first record.
-pub struct Segment {
+struct Segment {
     path: PathBuf,
     file: Option<File>,
     synced_length: u64,
@@ -33,13 +62,13 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn new(path: PathBuf) -> Segment {
+    fn new(path: PathBuf) -> Segment {
         Segment { path, file: None, synced_length: 0, has_failed_tail: false, buffer: vec![] }
     }
 
     /// Appends the record that `fill` writes, and syncs it. After a failure the segment is as it
     /// was, and takes records again once the disk does.
-    pub fn append(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    fn append(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         self.buffer.clear();
         if self.synced_length == 0 {
             frame(&mut self.buffer, |out| out.extend(MAGIC.iter().chain(&FORMAT_VERSION.to_le_bytes())));
@@ -55,9 +84,11 @@ impl Segment {
         };
         if self.has_failed_tail {
             file.set_len(self.synced_length)?;
-            file.sync_data()?;
+            disk::sync_file(file, &self.path)?;
         }
-        let written = file.write_all_at(&self.buffer, self.synced_length).and_then(|()| file.sync_data());
+        let written = file
+            .write_all_at(&self.buffer, self.synced_length)
+            .and_then(|()| disk::sync_file(file, &self.path));
         self.has_failed_tail = written.is_err();
         match written {
             Ok(()) => self.synced_length += self.buffer.len() as u64,
@@ -70,9 +101,9 @@ impl Segment {
 
 fn create(path: &Path) -> io::Result<File> {
     let folder = path.parent().unwrap_or(path);
-    objects::create_folder(folder)?;
+    disk::create_folder(folder)?;
     let file = File::create(path)?;
-    objects::sync(folder)?;
+    disk::sync(folder)?;
     Ok(file)
 }
 
@@ -140,16 +171,10 @@ fn is_torn(tail: &[u8], position: usize) -> bool {
     has_hole && !(announced.unwrap_or(1)..tail.len()).any(|at| starts_with_record(&tail[at..]))
 }
 
-pub fn remove(path: &Path) {
-    if let Err(error) = fs::remove_file(path)
-        && error.kind() != io::ErrorKind::NotFound
-    {
-        tracing::warn!(%error, segment = %path.display(), "cannot delete a flushed log segment");
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn replayed(edit: impl FnOnce(&mut Vec<u8>)) -> Result<usize> {

@@ -1,0 +1,128 @@
+//! The background work of one workspace, one job of each kind at a time, off the threads that
+//! serve requests.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::compaction::{self, Urgency};
+use super::state::State;
+use super::{Result, adoption, flush, sweep};
+use crate::model::{Interval, Timestamp};
+
+const COMPACTION_PERIOD: Duration = Duration::from_secs(10);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
+/// A compaction that fails is likely to fail again, after as much work.
+const COMPACTION_RETRY_PERIOD: Duration = Duration::from_secs(120);
+const ADOPTION_PERIOD: Duration = Duration::from_secs(3);
+const SWEEP_PERIOD: Duration = Duration::from_secs(3600);
+/// A flush or a compaction that takes longer than this may have to begin again.
+const SWEEP_HORIZON: Interval = Interval::HOUR.times(12);
+
+#[derive(Clone)]
+pub struct Jobs {
+    pub state: Arc<State>,
+    flushing: Arc<Mutex<()>>,
+    compacting: Arc<Mutex<()>>,
+    adopting: Arc<Mutex<()>>,
+}
+
+impl Jobs {
+    /// They run until `stop`.
+    pub fn start(state: Arc<State>, stop: &CancellationToken) -> Jobs {
+        let (flushing, compacting, adopting) = Default::default();
+        let jobs = Jobs { state, flushing, compacting, adopting };
+        tokio::spawn(stop.clone().run_until_cancelled_owned(jobs.clone().flush_for_ever()));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(jobs.clone().compact_for_ever()));
+        if jobs.state.objects.is_bucket() {
+            tokio::spawn(stop.clone().run_until_cancelled_owned(jobs.clone().adopt_for_ever()));
+            tokio::spawn(stop.clone().run_until_cancelled_owned(jobs.clone().sweep_for_ever()));
+        }
+        jobs
+    }
+
+    /// The work goes on to its end even if the caller stops waiting.
+    async fn run(
+        &self,
+        turn: &Arc<Mutex<()>>,
+        work: impl AsyncFnOnce(&State) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (turn, state) = (turn.clone().lock_owned().await, self.state.clone());
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            tokio::runtime::Handle::current().block_on(work(&state))
+        });
+        outcome.await?.inspect_err(|_| _ = self.state.counters.failures.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        self.run(&self.flushing, flush::flush_closed_heads).await
+    }
+
+    pub async fn compact(&self, urgency: Urgency) -> Result<()> {
+        self.run(&self.compacting, async move |state| compaction::compact(state, urgency).await).await
+    }
+
+    pub async fn adopt(&self, log: String) -> Result<()> {
+        self.run(&self.adopting, async move |state| adoption::adopt(state, &log).await).await
+    }
+
+    pub async fn wait_until_idle(&self) {
+        for turn in [&self.compacting, &self.adopting, &self.flushing] {
+            drop(turn.lock().await);
+        }
+    }
+
+    async fn flush_for_ever(self) {
+        loop {
+            match self.flush().await {
+                Ok(()) => self.state.flush_wanted.notified().await,
+                Err(error) => {
+                    tracing::error!(%error, "cannot flush; the samples are safe in the log");
+                    sleep(RETRY_PERIOD).await;
+                }
+            }
+        }
+    }
+
+    async fn compact_for_ever(self) {
+        loop {
+            sleep(COMPACTION_PERIOD).await;
+            self.state.cache.trim();
+            if let Err(error) = self.compact(Urgency::Background).await {
+                tracing::error!(%error, "cannot compact");
+                sleep(COMPACTION_RETRY_PERIOD).await;
+            }
+        }
+    }
+
+    async fn adopt_for_ever(self) {
+        loop {
+            sleep(ADOPTION_PERIOD).await;
+            if let Err(error) = self.state.refresh().await {
+                tracing::warn!(%error, "cannot read the catalog");
+                continue;
+            }
+            for log in adoption::orphans(&self.state).await {
+                if let Err(error) = self.adopt(log.clone()).await {
+                    tracing::error!(%error, log, "cannot adopt a log; its samples are safe in it");
+                }
+            }
+        }
+    }
+
+    async fn sweep_for_ever(self) {
+        loop {
+            sleep(SWEEP_PERIOD.mul_f64(0.5 + fastrand::f64())).await;
+            if self.state.is_mine("sweep")
+                && let Err(error) = sweep::sweep(&self.state, Timestamp::now() - SWEEP_HORIZON).await
+            {
+                tracing::warn!(%error, "cannot delete abandoned files");
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! A log in a bucket: objects numbered from one, each written with create-if-absent. Its owner
+//! acknowledges a number only when it and all before it are its own, so whoever else creates the
+//! next number has fenced the log: it can take no more.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use tokio::runtime::Handle;
+
+use super::{FOLDER, Log, Record};
+use crate::storage::error::check_version;
+use crate::storage::head::Head;
+use crate::storage::objects::Objects;
+use crate::storage::state::State;
+use crate::storage::{FORMAT_VERSION, Result, StorageError, record};
+
+/// A head's generation is the number of its first object.
+pub const FIRST_GENERATION: u64 = 1;
+const MAGIC: &[u8; 8] = b"LUCIOWAL";
+const READ_AT_ONCE: usize = 64;
+
+const CONTINUES_HEAD: u8 = 0;
+const OPENS_HEAD: u8 = 1;
+const FENCE: u8 = 2;
+
+pub fn object_name(log: &str, number: u64) -> String {
+    format!("{FOLDER}/{log}/{number:020}")
+}
+
+/// The log and the number.
+pub fn parse_name(name: &str) -> Option<(&str, u64)> {
+    let (log, number) = name.strip_prefix(FOLDER)?.strip_prefix('/')?.split_once('/')?;
+    Some((log, number.parse().ok()?))
+}
+
+fn wrap(kind: u8, fill: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    let mut object = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &[kind]].concat();
+    fill(&mut object);
+    object.extend(crc32c::crc32c(&object).to_le_bytes());
+    object.into()
+}
+
+fn unwrap<'a>(name: &str, object: &'a [u8]) -> Result<(u8, &'a [u8])> {
+    let split = || {
+        let (checked, checksum) = object.split_last_chunk()?;
+        let (version, rest) = checked.strip_prefix(MAGIC)?.split_first_chunk()?;
+        (crc32c::crc32c(checked) == u32::from_le_bytes(*checksum)).then_some((*version, rest.split_first()?))
+    };
+    let (version, (kind, body)) = split().ok_or_else(|| StorageError::damaged(name, "bad checksum"))?;
+    check_version(name, u32::from_le_bytes(version)).map(|()| (*kind, body))
+}
+
+/// The log that this node writes.
+pub struct BucketLog {
+    state: Arc<State>,
+    runtime: Handle,
+    /// `None` until the first record opens it in the catalog.
+    id: Option<String>,
+    next: u64,
+    /// How many of the head's series the log knows; `None` before the head's first record.
+    logged_series: Option<usize>,
+    /// The object before `next`, while it is not known to be there. It may arrive at any later time,
+    /// so its number can never be given other content.
+    unsettled: Option<Bytes>,
+    is_fenced: bool,
+    last_append: Option<Instant>,
+}
+
+impl BucketLog {
+    pub fn new(state: Arc<State>, runtime: Handle) -> BucketLog {
+        let (id, logged_series, unsettled, is_fenced, last_append) = Default::default();
+        BucketLog {
+            state,
+            runtime,
+            id,
+            next: FIRST_GENERATION,
+            logged_series,
+            unsettled,
+            is_fenced,
+            last_append,
+        }
+    }
+
+    fn settle(&mut self, id: &str) -> Result<()> {
+        let Some(object) = self.unsettled.clone() else { return Ok(()) };
+        if self.runtime.block_on(self.state.objects.claim(&object_name(id, self.next - 1), object))?.is_some()
+        {
+            self.is_fenced = true;
+            return Err(StorageError::Unavailable("another node has taken over this node's log".to_owned()));
+        }
+        self.unsettled = None;
+        Ok(())
+    }
+}
+
+impl Log for BucketLog {
+    fn append(&mut self, record: Record) -> Result<()> {
+        self.last_append = Some(Instant::now());
+        let id = match &self.id {
+            Some(id) => id.clone(),
+            None => self.id.insert(self.runtime.block_on(self.state.open_log())?).clone(),
+        };
+        self.settle(&id)?;
+        let known = self.logged_series.replace(record.head.index.len());
+        let kind = if known.is_some() { CONTINUES_HEAD } else { OPENS_HEAD };
+        self.unsettled = Some(wrap(kind, |out| record.encode(out, known.unwrap_or(0))));
+        self.next += 1;
+        self.settle(&id)
+    }
+
+    fn rotate(&mut self) -> Option<u64> {
+        self.logged_series.take().map(|_| self.next)
+    }
+
+    /// Counted from the last record, so that a quiet node answers at once.
+    fn patience(&self) -> Option<Duration> {
+        self.state.settings.record_interval.checked_sub(self.last_append?.elapsed())
+    }
+
+    fn restart_if_fenced(&mut self) -> Option<u64> {
+        self.is_fenced.then(|| {
+            tracing::warn!(log = self.id, "another node has taken over this node's log; opening a new one");
+            *self = BucketLog::new(self.state.clone(), self.runtime.clone());
+            FIRST_GENERATION
+        })
+    }
+}
+
+/// What has been read so far of another's log.
+#[derive(Default)]
+pub struct Replay {
+    pub heads: Vec<Arc<Head>>,
+    /// The last object in `heads`.
+    pub read: u64,
+    pub is_fenced: bool,
+}
+
+impl Replay {
+    /// Reads every object after `flushed` that was there when the call began, but only if the
+    /// catalog still says `flushed` afterwards: flushed objects are deleted, and leave a gap or an end.
+    pub async fn advance(&mut self, objects: &Objects, log: &str, flushed: u64) -> Result<()> {
+        self.heads.retain(|head| head.generation > flushed);
+        if self.read < flushed {
+            (self.read, self.is_fenced) = (flushed, false);
+        }
+        if self.is_fenced {
+            return Ok(());
+        }
+        let names = objects.list(&format!("{FOLDER}/{log}")).await?;
+        let last = names.iter().rev().find_map(|name| parse_name(name)).map_or(0, |name| name.1);
+        let fetch = |number| async move {
+            let name = object_name(log, number);
+            objects.get_if_present(&name).await.map(|object| (name, object))
+        };
+        let mut fetched = stream::iter(self.read + 1..=last).map(fetch).buffered(READ_AT_ONCE);
+        while !self.is_fenced
+            && let Some((name, object)) = fetched.next().await.transpose()?
+        {
+            self.add(&name, &object.ok_or_else(|| StorageError::damaged(&name, "it is missing"))?)?;
+        }
+        Ok(())
+    }
+
+    /// Reads on until the next number is a fence, creating it if need be.
+    pub async fn fence(&mut self, objects: &Objects, log: &str) -> Result<()> {
+        while !self.is_fenced {
+            let name = object_name(log, self.read + 1);
+            match objects.claim(&name, wrap(FENCE, |_| ())).await? {
+                Some(object) => self.add(&name, &object)?,
+                None => self.is_fenced = true,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, object: &[u8]) -> Result<()> {
+        let (kind, body) = unwrap(name, object)?;
+        if kind == FENCE {
+            self.is_fenced = true;
+            return Ok(());
+        }
+        if kind == OPENS_HEAD {
+            self.heads.push(Arc::new(Head::new(self.read + 1)));
+        }
+        if self.heads.last().and_then(|head| record::replay(body, &mut head.data.write())).is_none() {
+            *self = Replay::default();
+            return Err(StorageError::damaged(name, "bad record"));
+        }
+        self.read += 1;
+        Ok(())
+    }
+}

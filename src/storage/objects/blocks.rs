@@ -1,0 +1,286 @@
+//! The local cache of a bucket's files. It fetches runs of whole blocks, one request a run, and
+//! runs grow while a file is read in order.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use object_store::{GetOptions, ObjectStore};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use crate::model::Fingerprint;
+use crate::storage::{Result, StorageError};
+
+const BLOCK: u64 = 256 << 10;
+const MAX_RUN_BLOCKS: u64 = 8;
+/// A run this long shows that the file is read in order, and the next is fetched unasked.
+const STREAMING_BLOCKS: u64 = 4;
+const REQUESTS_AT_ONCE: usize = 64;
+
+/// One file of a bucket.
+#[derive(Clone)]
+pub struct Remote {
+    store: Arc<dyn ObjectStore>,
+    name: String,
+    key: Fingerprint,
+}
+
+impl Remote {
+    pub fn new(store: &Arc<dyn ObjectStore>, prefix: &str, name: &str) -> Remote {
+        let key = Fingerprint::of([prefix, name].concat().as_bytes());
+        Remote { store: store.clone(), name: name.to_owned(), key }
+    }
+
+    /// What the file has of `range`, and its whole size.
+    async fn get(&self, range: Range<u64>) -> Result<(Bytes, u64)> {
+        let (location, range) = (super::location(&self.name)?, Some(range.into()));
+        let read = async {
+            let reply = self.store.get_opts(&location, GetOptions { range, ..GetOptions::default() }).await?;
+            let size = reply.meta.size;
+            object_store::Result::Ok((reply.bytes().await?, size))
+        };
+        read.await.map_err(|error: object_store::Error| StorageError::io("read", &self.name, error))
+    }
+
+    pub async fn read_into(&self, ranges: &[Range<u64>], mut buffer: &mut [u8]) -> Result<()> {
+        for range in ranges {
+            let bytes = self.get(range.clone()).await?.0;
+            let target = buffer.split_off_mut(..(range.end - range.start) as usize);
+            target
+                .filter(|target| target.len() == bytes.len())
+                .ok_or_else(|| self.cut_short())?
+                .copy_from_slice(&bytes);
+        }
+        Ok(())
+    }
+
+    fn cut_short(&self) -> StorageError {
+        StorageError::damaged(&self.name, "the file is cut short")
+    }
+}
+
+pub struct BlockCache {
+    slots: Arc<Slots>,
+    index: Arc<Mutex<Index>>,
+    capacity: usize,
+    requests: Arc<Semaphore>,
+    runtime: Handle,
+}
+
+/// A nameless temporary file, in pieces of one block.
+struct Slots {
+    file: File,
+    /// Those that were given back, and the first that was never used.
+    free: Mutex<(Vec<u64>, u64)>,
+}
+
+#[derive(Default)]
+struct Index {
+    by_block: HashMap<(Fingerprint, u64), Arc<Run>>,
+    runs: Vec<Arc<Run>>,
+}
+
+struct Run {
+    file: Fingerprint,
+    blocks: Range<u64>,
+    content: Shared<BoxFuture<'static, Result<Arc<Content>>>>,
+}
+
+struct Content {
+    file_size: u64,
+    slots: Arc<Slots>,
+    taken: Vec<u64>,
+    /// Where the disk would not take them.
+    unstored: Option<Bytes>,
+}
+
+impl BlockCache {
+    pub fn new(bytes: u64) -> Result<BlockCache> {
+        let failed = |error| StorageError::io("create a cache in", std::env::temp_dir().display(), error);
+        Ok(BlockCache {
+            slots: Arc::new(Slots { file: tempfile::tempfile().map_err(failed)?, free: Mutex::default() }),
+            index: Arc::default(),
+            capacity: (bytes / BLOCK).max(MAX_RUN_BLOCKS) as usize,
+            requests: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
+            runtime: Handle::current(),
+        })
+    }
+
+    pub fn prefetch(&self, remote: &Remote, ranges: impl Iterator<Item = Range<u64>>) {
+        let mut wanted: Vec<Range<u64>> = vec![];
+        for blocks in ranges.map(|range| range.start / BLOCK..range.end.div_ceil(BLOCK)) {
+            match wanted.last_mut() {
+                Some(last) if (last.start..=last.end).contains(&blocks.start) => {
+                    last.end = last.end.max(blocks.end)
+                }
+                _ => wanted.push(blocks),
+            }
+        }
+        for mut blocks in wanted {
+            while !blocks.is_empty() {
+                blocks.start = self.run_from(remote, blocks.clone()).blocks.end;
+            }
+        }
+    }
+
+    pub async fn read_into(
+        &self,
+        remote: &Remote,
+        ranges: &[Range<u64>],
+        mut buffer: &mut [u8],
+    ) -> Result<()> {
+        self.prefetch(remote, ranges.iter().cloned());
+        for range in ranges {
+            let mut at = range.start;
+            while at < range.end {
+                let run = self.run_from(remote, at / BLOCK..range.end.div_ceil(BLOCK));
+                let content = run.content.clone().await?;
+                if range.end > content.file_size {
+                    return Err(remote.cut_short());
+                }
+                let next = run.blocks.end;
+                if next - run.blocks.start >= STREAMING_BLOCKS && next * BLOCK < content.file_size {
+                    self.run_from(remote, next..next + 1);
+                }
+                let length = range.end.min((at / BLOCK + 1) * BLOCK) - at;
+                let target = buffer.split_off_mut(..length as usize).ok_or_else(|| remote.cut_short())?;
+                let read = content.read(at - run.blocks.start * BLOCK, target);
+                read.map_err(|error| StorageError::io("read the cached", &remote.name, error))?;
+                at += length;
+            }
+        }
+        Ok(())
+    }
+
+    /// The run that holds the first of `blocks`. A new one takes in as many of the others as it can.
+    fn run_from(&self, remote: &Remote, blocks: Range<u64>) -> Arc<Run> {
+        let (mut index, first) = (self.index.lock(), blocks.start);
+        if let Some(run) = index.by_block.get(&(remote.key, first)) {
+            return run.clone();
+        }
+        let before = first.checked_sub(1).and_then(|block| index.by_block.get(&(remote.key, block)));
+        let grown = before.map_or(0, |run| 2 * (run.blocks.end - run.blocks.start));
+        let end = first + (blocks.end - first).max(grown).min(MAX_RUN_BLOCKS);
+        let end =
+            (first..end).find(|&block| index.by_block.contains_key(&(remote.key, block))).unwrap_or(end);
+
+        // At random, so that a query larger than the cache still finds some of its blocks.
+        while index.by_block.len() + (end - first) as usize > self.capacity {
+            let victim = fastrand::usize(..index.runs.len());
+            index.remove(victim);
+        }
+        let fetch = self.runtime.spawn(self.fetch(remote.clone(), first..end));
+        let content = async move { fetch.await? }.boxed().shared();
+        let run = Arc::new(Run { file: remote.key, blocks: first..end, content });
+        index.by_block.extend((first..end).map(|block| ((remote.key, block), run.clone())));
+        index.runs.push(run.clone());
+        run
+    }
+
+    fn fetch(
+        &self,
+        remote: Remote,
+        blocks: Range<u64>,
+    ) -> impl Future<Output = Result<Arc<Content>>> + use<> {
+        let (slots, index, requests) = (self.slots.clone(), self.index.clone(), self.requests.clone());
+        async move {
+            let _turn = requests.acquire().await;
+            let stored = async {
+                let (bytes, size) = remote.get(blocks.start * BLOCK..blocks.end * BLOCK).await?;
+                Ok(Arc::new(tokio::task::spawn_blocking(move || Content::store(slots, bytes, size)).await?))
+            };
+            let stored: Result<Arc<Content>> = stored.await;
+            if !stored.as_ref().is_ok_and(|content| content.unstored.is_none()) {
+                let mut index = index.lock();
+                let place = index.runs.iter().rposition(|run| run.file == remote.key && run.blocks == blocks);
+                place.into_iter().for_each(|place| index.remove(place));
+            }
+            stored
+        }
+    }
+}
+
+impl Index {
+    fn remove(&mut self, place: usize) {
+        let run = self.runs.swap_remove(place);
+        run.blocks.clone().for_each(|block| drop(self.by_block.remove(&(run.file, block))));
+    }
+}
+
+impl Content {
+    fn store(slots: Arc<Slots>, bytes: Bytes, file_size: u64) -> Content {
+        let mut content = Content { file_size, slots, taken: vec![], unstored: None };
+        for block in bytes.chunks(BLOCK as usize) {
+            let slot = {
+                let (returned, unused) = &mut *content.slots.free.lock();
+                returned.pop().unwrap_or_else(|| std::mem::replace(unused, *unused + 1))
+            };
+            content.taken.push(slot);
+            if content.slots.file.write_all_at(block, slot * BLOCK).is_err() {
+                content.unstored = Some(bytes.clone());
+                break;
+            }
+        }
+        content
+    }
+
+    /// `target` must lie within one block.
+    fn read(&self, offset: u64, target: &mut [u8]) -> std::io::Result<()> {
+        let missing = || std::io::Error::from(std::io::ErrorKind::UnexpectedEof);
+        if let Some(bytes) = &self.unstored {
+            let at = offset as usize;
+            return bytes
+                .get(at..at + target.len())
+                .map(|bytes| target.copy_from_slice(bytes))
+                .ok_or_else(missing);
+        }
+        let slot = self.taken.get((offset / BLOCK) as usize).ok_or_else(missing)?;
+        self.slots.file.read_exact_at(target, slot * BLOCK + offset % BLOCK)
+    }
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        self.slots.free.lock().0.append(&mut self.taken);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::ObjectStoreExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn any_ranges_come_back_through_a_cache_smaller_than_the_file() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut file = vec![0; 40 * BLOCK as usize + 77];
+        random.fill(&mut file);
+        let store: Arc<dyn ObjectStore> = Arc::new(object_store::memory::InMemory::new());
+        let (cache, remote) = (BlockCache::new(12 * BLOCK).unwrap(), Remote::new(&store, "", "file"));
+        let size = file.len() as u64;
+        assert!(cache.read_into(&remote, &[0..1, 2..3], &mut [0; 2]).await.is_err());
+        store.put(&"file".into(), file.clone().into()).await.unwrap();
+        for _ in 0..100 {
+            let mut range = || {
+                let start = random.u64(..size);
+                start..size.min(start + random.u64(1..5 * BLOCK))
+            };
+            let ranges = [range(), range()];
+            let expected =
+                ranges.clone().map(|range| &file[range.start as usize..range.end as usize]).concat();
+            let mut read = vec![0; expected.len()];
+            cache.read_into(&remote, &ranges, &mut read).await.unwrap();
+            assert!(read == expected && cache.index.lock().by_block.len() <= 12);
+        }
+        let past_the_end = cache.read_into(&remote, &[0..1, size - 1..size + 1], &mut [0; 3]).await;
+        assert!(matches!(past_the_end, Err(StorageError::Damaged { .. })));
+    }
+}

@@ -1,0 +1,267 @@
+//! The object store, a folder or a bucket, behind one set of calls. Every write is durable and
+//! whole once its call returns.
+
+mod blocks;
+mod connect;
+pub mod disk;
+#[cfg(test)]
+pub mod power;
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::io::AsyncWriteExt;
+
+use self::blocks::{BlockCache, Remote};
+pub use self::connect::Location;
+use super::{Result, StorageError};
+
+const UPLOAD_PIECE: usize = 5 << 20;
+const CLAIM_ATTEMPTS: usize = 3;
+
+/// Names are relative to a folder or to a prefix of a bucket.
+#[derive(Clone)]
+pub struct Objects {
+    store: Arc<dyn ObjectStore>,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Folder(PathBuf),
+    Bucket { prefix: String, cache: Option<Arc<BlockCache>> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlobInfo {
+    pub name: String,
+    pub bytes: u64,
+    /// Changes whenever the content does.
+    pub version: String,
+}
+
+/// An object that is written as a stream. It is durable once `finish` returns.
+pub struct Upload {
+    writer: BufWriter,
+    name: String,
+    folder: Option<PathBuf>,
+}
+
+impl Objects {
+    /// Creates the folder if it is missing.
+    pub fn folder(root: &Path) -> Result<Objects> {
+        let failed = |cause: &dyn std::fmt::Display| StorageError::io("open", root.display(), cause);
+        disk::create_folder(root).map_err(|e| failed(&e))?;
+        let store = LocalFileSystem::new_with_prefix(root).map_err(|e| failed(&e))?;
+        Ok(Objects { store: Arc::new(store), place: Place::Folder(root.to_owned()) })
+    }
+
+    pub fn bucket(store: Arc<dyn ObjectStore>) -> Objects {
+        Objects { store, place: Place::Bucket { prefix: String::new(), cache: None } }
+    }
+
+    /// Keeps up to `bytes` of what `read_into` fetches from a bucket in a temporary file.
+    pub fn with_cache(mut self, bytes: u64) -> Result<Objects> {
+        if let Place::Bucket { cache, .. } = &mut self.place {
+            *cache = Some(Arc::new(BlockCache::new(bytes)?));
+        }
+        Ok(self)
+    }
+
+    pub fn within(&self, folder: &str) -> Result<Objects> {
+        match &self.place {
+            Place::Folder(root) => Objects::folder(&root.join(folder)),
+            Place::Bucket { prefix, cache } => Ok(Objects {
+                store: Arc::new(PrefixStore::new(self.store.clone(), location(folder)?)),
+                place: Place::Bucket { prefix: format!("{prefix}{folder}/"), cache: cache.clone() },
+            }),
+        }
+    }
+
+    /// `None` on a bucket.
+    pub(super) fn local_folder(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Folder(root) => Some(root),
+            Place::Bucket { .. } => None,
+        }
+    }
+
+    pub(super) fn is_bucket(&self) -> bool {
+        self.local_folder().is_none()
+    }
+
+    /// False where the name is taken, which on a bucket may be by this very call: see `claim`.
+    pub(super) async fn create(&self, name: &str, bytes: impl Into<Bytes>) -> Result<bool> {
+        self.put(name, bytes.into(), PutMode::Create).await
+    }
+
+    pub async fn replace(&self, name: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.put(name, bytes.into(), PutMode::Overwrite).await.map(drop)
+    }
+
+    /// Creates an object, or returns what somebody else put there first. After an error it may yet
+    /// come to be there.
+    pub async fn claim(&self, name: &str, bytes: Bytes) -> Result<Option<Bytes>> {
+        for _ in 0..CLAIM_ATTEMPTS {
+            let created = self.create(name, bytes.clone()).await;
+            if matches!(created, Ok(true)) {
+                return Ok(None);
+            }
+            // A reply may have been lost, and the client's own retry have met its first attempt.
+            match self.get_if_present(name).await? {
+                Some(found) => return Ok((found != bytes).then_some(found)),
+                None => _ = created?,
+            }
+        }
+        Err(StorageError::io("write", name, "the name is taken, but there is nothing to read"))
+    }
+
+    async fn put(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
+        if let Some(root) = self.local_folder() {
+            let (path, overwrite) = (root.join(name), mode == PutMode::Overwrite);
+            let put = tokio::task::spawn_blocking(move || disk::put(&path, &bytes, overwrite));
+            return put.await?.map_err(|e| StorageError::io("write", name, e));
+        }
+        match self.store.put_opts(&location(name)?, bytes.into(), mode.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(StorageError::io("write", name, error)),
+        }
+    }
+
+    pub(super) fn upload(&self, name: &str) -> Result<Upload> {
+        let writer = BufWriter::with_capacity(self.store.clone(), location(name)?, UPLOAD_PIECE);
+        let writer = writer.with_max_concurrency(if self.is_bucket() { 3 } else { 1 });
+        Ok(Upload { writer, name: name.to_owned(), folder: self.local_folder().map(Path::to_owned) })
+    }
+
+    pub(super) async fn get(&self, name: &str) -> Result<Bytes> {
+        self.get_if_present(name).await?.ok_or_else(|| StorageError::io("read", name, "it is missing"))
+    }
+
+    pub async fn get_if_present(&self, name: &str) -> Result<Option<Bytes>> {
+        let location = location(name)?;
+        let read = async { self.store.get(&location).await?.bytes().await };
+        match read.await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(StorageError::io("read", name, error)),
+        }
+    }
+
+    /// Fills `buffer` with the ranges, one after another, of an object that never changes. A local
+    /// read runs on the calling thread, so that the bytes land in the cache of the core that decodes them.
+    pub(super) async fn read_into(&self, name: &str, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<()> {
+        match &self.place {
+            Place::Folder(root) => disk::read_into(root, name, ranges, buffer),
+            Place::Bucket { prefix, cache: Some(cache) } => {
+                cache.read_into(&Remote::new(&self.store, prefix, name), ranges, buffer).await
+            }
+            Place::Bucket { prefix, cache: None } => {
+                Remote::new(&self.store, prefix, name).read_into(ranges, buffer).await
+            }
+        }
+    }
+
+    /// Whether reads are slow enough to be worth announcing with `prefetch`.
+    pub(super) fn prefetches(&self) -> bool {
+        matches!(self.place, Place::Bucket { cache: Some(_), .. })
+    }
+
+    /// Starts to fetch what `read_into` is about to be asked for.
+    pub(super) fn prefetch(&self, name: &str, ranges: impl Iterator<Item = Range<u64>>) {
+        if let Place::Bucket { prefix, cache: Some(cache) } = &self.place {
+            cache.prefetch(&Remote::new(&self.store, prefix, name), ranges);
+        }
+    }
+
+    /// The objects under `folder`, sorted.
+    pub async fn describe(&self, folder: &str) -> Result<Vec<BlobInfo>> {
+        let listing = self.store.list(Some(&location(folder)?)).map_ok(|object| BlobInfo {
+            name: object.location.to_string(),
+            bytes: object.size,
+            version: object.e_tag.unwrap_or_default(),
+        });
+        let mut found: Vec<BlobInfo> =
+            listing.try_collect().await.map_err(|e| StorageError::io("list", folder, e))?;
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(found)
+    }
+
+    /// The names under `folder`, sorted.
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.describe(folder).await?.into_iter().map(|object| object.name).collect())
+    }
+
+    /// The names of the folders directly inside `folder`.
+    pub(super) async fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&location(folder)?)).await;
+        let found = listing.map_err(|e| StorageError::io("list", folder, e))?.common_prefixes;
+        Ok(found.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
+    /// A name that is missing is no error. In a folder, a power loss may bring the files back.
+    pub async fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let locations: Vec<_> = names.into_iter().map(|name| location(&name)).collect::<Result<_>>()?;
+        let mut outcomes = self.store.delete_stream(stream::iter(locations).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(StorageError::io("delete", "a file", error)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_durably(&self, name: &str) -> Result<()> {
+        self.delete([name.to_owned()]).await?;
+        let path = self.local_folder().map(|root| root.join(name));
+        let folder = path.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir());
+        folder.map_or(Ok(()), disk::sync).map_err(|e| StorageError::io("delete", name, e))
+    }
+
+    /// Deletes files that nothing refers to, without waiting for a bucket. What stays is swept up later.
+    pub(super) fn discard(&self, names: Vec<String>) {
+        if let Some(root) = self.local_folder() {
+            names.iter().for_each(|name| drop(fs::remove_file(root.join(name))));
+        } else if let (false, Ok(runtime)) = (names.is_empty(), tokio::runtime::Handle::try_current()) {
+            let objects = self.clone();
+            runtime.spawn(async move { objects.delete(names).await });
+        }
+    }
+
+    /// Removes the folder of `name` and its parent, where nothing is left in them.
+    pub(super) fn remove_empty_folders(&self, name: &str) {
+        if let Some(root) = self.local_folder() {
+            let _ = root.join(name).ancestors().skip(1).take(2).try_for_each(fs::remove_dir);
+        }
+    }
+}
+
+impl Upload {
+    pub async fn write(&mut self, bytes: Vec<u8>) -> Result<()> {
+        self.writer.put(bytes.into()).await.map_err(|e| StorageError::io("write", &self.name, e))
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        let failed = |error| StorageError::io("write", &self.name, error);
+        self.writer.shutdown().await.map_err(failed)?;
+        let Some(root) = self.folder else { return Ok(()) };
+        let file = root.join(&self.name);
+        let synced =
+            move || file.ancestors().take_while(|path| path.starts_with(&root)).try_for_each(disk::sync);
+        tokio::task::spawn_blocking(synced).await?.map_err(failed)
+    }
+}
+
+fn location(name: &str) -> Result<object_store::path::Path> {
+    object_store::path::Path::parse(name).map_err(|e| StorageError::io("name", name, e))
+}

@@ -1,0 +1,163 @@
+//! Makes a read whole on a bucket, where other nodes' heads hold acknowledged samples too.
+//!
+//! A snapshot's catalog was the tip when its query began, so every acknowledged sample is in a part
+//! or in a log that it lists. Each log is read from its owner, else from the bucket. What a log has
+//! lost to a flush meanwhile is in the parts of a later catalog, which the read then moves on to.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::excerpt::{Detail, Excerpt};
+use super::{NodeId, Request, Shard};
+use crate::model::{Matcher, Metadata, TimeRange};
+use crate::storage::catalog::{Contents, Selectors};
+use crate::storage::head::Head;
+use crate::storage::log::bucket::Replay;
+use crate::storage::snapshot::Snapshot;
+use crate::storage::state::State;
+use crate::storage::{Result, StorageError, Streams};
+
+const LOGS_AT_ONCE: usize = 32;
+
+/// Which series a snapshot covers, and what it has yet to fetch of them.
+#[derive(Clone, Default)]
+pub struct Reach {
+    pub shard: Option<Arc<Shard>>,
+    elsewhere: Option<Arc<Elsewhere>>,
+    labels_only: bool,
+}
+
+struct Elsewhere {
+    state: Arc<State>,
+    logs: Vec<(String, NodeId)>,
+}
+
+/// Logs whose owners do not answer, as far as they have been read.
+#[derive(Default)]
+pub struct Replays(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Replay>>>>);
+
+impl Replays {
+    pub fn of(&self, log: &str) -> Arc<tokio::sync::Mutex<Replay>> {
+        self.0.lock().entry(log.to_owned()).or_default().clone()
+    }
+
+    pub fn forget(&self, log: &str) {
+        let _freed_outside_the_lock = self.0.lock().remove(log);
+    }
+
+    pub fn keep_only(&self, open: &Contents) {
+        self.0.lock().retain(|log, _| open.logs.contains_key(log));
+    }
+}
+
+impl Snapshot {
+    /// Holds every sample that any node acknowledged before the call.
+    pub(in crate::storage) async fn of_cluster(state: &Arc<State>) -> Result<Snapshot> {
+        state.refresh().await?;
+        state.life()?;
+        let (mut snapshot, own) = state.snapshot_and_log();
+        let others = snapshot.contents.logs.iter().filter(|log| Some(log.0) != own.as_ref());
+        let logs: Vec<_> = others.map(|(id, log)| (id.clone(), log.owner)).collect();
+        snapshot.reach.elsewhere =
+            (!logs.is_empty()).then(|| Arc::new(Elsewhere { state: state.clone(), logs }));
+        Ok(snapshot)
+    }
+
+    /// For reads that look at no sample: other nodes then send none.
+    pub(in crate::storage) fn for_labels(&self) -> Snapshot {
+        Snapshot { reach: Reach { labels_only: true, ..self.reach.clone() }, ..self.clone() }
+    }
+
+    /// A snapshot whose own heads and parts hold all that this read needs.
+    pub(in crate::storage) async fn gathered(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+    ) -> Result<Cow<'_, Snapshot>> {
+        let detail = match streams {
+            Streams::Exemplars => Detail::Exemplars,
+            _ if self.reach.labels_only => Detail::Labels,
+            _ => Detail::Everything,
+        };
+        self.gather(selectors, range, detail).await
+    }
+
+    async fn gather(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        detail: Detail,
+    ) -> Result<Cow<'_, Snapshot>> {
+        let Some(elsewhere) = &self.reach.elsewhere else { return Ok(Cow::Borrowed(self)) };
+        let (state, shard) = (&elsewhere.state, self.reach.shard.as_deref().cloned());
+        let of = Excerpt { selectors: Selectors(selectors.to_vec()), range, detail, shard };
+        let reads = elsewhere.logs.iter().map(|(log, owner)| read_log(state, log, *owner, &of));
+        let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(LOGS_AT_ONCE);
+
+        let (mut whole, mut newest, mut fetched) = (self.clone(), 0, 0);
+        while let Some(Fetched { number, heads, bytes }) = reads.try_next().await? {
+            (newest, fetched) = (newest.max(number), fetched + bytes);
+            if fetched > state.settings.excerpt_bytes {
+                return Err(StorageError::Limit(format!(
+                    "the query needs over {} bytes of other nodes' recent samples, a sixth of --memory: select fewer series",
+                    state.settings.excerpt_bytes
+                )));
+            }
+            whole.heads.extend(heads);
+        }
+        if state.contents().number < newest {
+            state.refresh().await?;
+        }
+        (whole.contents, whole.reach.elsewhere) = (state.contents(), None);
+        Ok(Cow::Owned(whole))
+    }
+
+    /// Sorted by family.
+    pub async fn metadata(&self) -> Result<Vec<Metadata>> {
+        Ok(self.gather(&[], TimeRange::EMPTY, Detail::Metadata).await?.metadata_here().into_iter().collect())
+    }
+
+    pub(in crate::storage) fn metadata_here(&self) -> BTreeSet<Metadata> {
+        let mut all = self.contents.metadata.clone();
+        self.heads.iter().for_each(|head| all.extend(head.data.read().metadata.iter().cloned()));
+        all
+    }
+}
+
+#[derive(Default)]
+struct Fetched {
+    /// The catalog from here on has the rest of the log in parts.
+    number: u64,
+    heads: Vec<Arc<Head>>,
+    bytes: usize,
+}
+
+async fn read_log(state: &State, log: &str, owner: NodeId, of: &Excerpt) -> Result<Fetched> {
+    let (peers, request) = (&state.settings.peers, Request::Excerpt { log: log.to_owned(), of: of.clone() });
+    if owner != peers.me()
+        && let Ok(reply) = peers.ask(owner, &state.id, request.encode().into()).await
+    {
+        state.replays.forget(log);
+        let (number, head) = Excerpt::read(&reply)?;
+        let bytes = head.data.read().sample_bytes() + head.data.read().series_bytes();
+        return Ok(Fetched { number, heads: vec![Arc::new(head)], bytes });
+    }
+    let flushed_now = || state.contents().logs.get(log).map(|log| log.flushed);
+    while let Some(flushed) = flushed_now() {
+        let replay = state.replays.of(log);
+        let mut replay = replay.lock().await;
+        let read = replay.advance(&state.objects, log, flushed).await.map(|()| replay.heads.clone());
+        drop(replay);
+        state.refresh().await?;
+        if flushed_now() == Some(flushed) {
+            return Ok(Fetched { heads: read?, ..Fetched::default() });
+        }
+    }
+    Ok(Fetched::default())
+}

@@ -1,0 +1,49 @@
+//! What a workspace may set for itself. It is kept in the catalog, so every node has the same.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Interval;
+use crate::model::text::parse_duration;
+
+/// `None` stands for the server's default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkspaceSettings {
+    pub retention: Option<Period>,
+    pub max_active_series: Option<NonZeroUsize>,
+    pub max_labels: Option<NonZeroUsize>,
+    pub max_label_bytes: Option<NonZeroUsize>,
+    pub max_body_bytes: Option<NonZeroUsize>,
+    pub max_future: Option<Period>,
+    pub max_days: Option<NonZeroUsize>,
+    /// Its weight against other workspaces whose queries wait.
+    pub query_share: Option<NonZeroU32>,
+    pub ha_replica_labels: Option<Vec<String>>,
+    pub ha_group_labels: Option<Vec<String>>,
+    pub ha_failover: Option<Period>,
+}
+
+/// A positive duration, written as in PromQL.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Period(pub Interval);
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Period, String> {
+        match parse_duration(text.trim()) {
+            Ok(interval) if interval.0 > 0 => Ok(Period(interval)),
+            Ok(_) => Err("must be longer than zero".to_owned()),
+            Err(cause) => Err(format!("{cause}; expected a duration such as 30s, 12h or 90d")),
+        }
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> String {
+        period.0.to_string()
+    }
+}
