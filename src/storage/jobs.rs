@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -51,7 +51,18 @@ impl Jobs {
         turn: &Arc<Mutex<()>>,
         work: impl AsyncFnOnce(&State) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (turn, state) = (turn.clone().lock_owned().await, self.state.clone());
+        let turn = turn.clone().lock_owned().await;
+        // Once `wait_until_idle` has returned, another process may have the folder.
+        self.state.check_running()?;
+        self.run_in_turn(turn, work).await
+    }
+
+    async fn run_in_turn(
+        &self,
+        turn: OwnedMutexGuard<()>,
+        work: impl AsyncFnOnce(&State) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let state = self.state.clone();
         let outcome = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             tokio::runtime::Handle::current().block_on(work(&state))
@@ -61,6 +72,10 @@ impl Jobs {
 
     pub async fn flush(&self) -> Result<()> {
         self.run(&self.flushing, flush::flush_closed_heads).await
+    }
+
+    pub async fn flush_at_close(&self) -> Result<()> {
+        self.run_in_turn(self.flushing.clone().lock_owned().await, flush::flush_closed_heads).await
     }
 
     pub async fn compact(&self, urgency: Urgency) -> Result<()> {

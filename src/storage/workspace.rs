@@ -244,7 +244,7 @@ impl Workspace {
     /// Leaves every sample in parts, where outside readers find it.
     pub(super) async fn close(&self) -> Result<()> {
         self.halt().await;
-        self.jobs.flush().await?;
+        self.jobs.flush_at_close().await?;
         let (snapshot, own) = self.state.snapshot_and_log();
         if let Some((log, open)) = own.and_then(|log| snapshot.contents.logs.get_key_value(&log)) {
             self.commit(Change::CloseLog { log: log.clone(), flushed: open.flushed }.into()).await?;
