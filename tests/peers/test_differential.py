@@ -1,0 +1,81 @@
+"""Generated queries over awkward data, against a real Prometheus."""
+
+import os
+from pathlib import Path
+from random import Random
+
+import awkward
+import pytest
+import versions
+import wire
+from answers import Question, assert_same_answers, difference
+from queries import Generator
+from relay import ReadRelay
+
+SEED = int(os.environ.get("DIFFERENTIAL_SEED", "1"))
+COUNT = int(os.environ.get("DIFFERENTIAL_COUNT", "1000"))
+EVERYTHING = Question('{__name__=~".+"}[2d]', awkward.END + awkward.HOUR)
+
+
+@pytest.fixture(scope="module")
+def loaded(launch):
+    prometheus, luciola, rng = launch.prometheus(), launch.luciola(), Random(SEED)
+    series = awkward.make(rng)
+    wire.write(prometheus, series)
+    awkward.load_in_layers(rng, luciola, series)
+    return prometheus, luciola
+
+
+def test_every_sample_comes_back(loaded):
+    assert assert_same_answers([EVERYTHING], *loaded).non_empty == 1
+
+
+def test_generated_queries(loaded):
+    generator = Generator(Random(SEED))
+    tally = assert_same_answers((generator.question() for _ in range(COUNT)), *loaded)
+    print(f"seed {SEED}: {tally}")
+    assert tally.non_empty > 0.6 * COUNT
+    assert tally.errors < 0.1 * COUNT
+
+
+@pytest.mark.parametrize(
+    ("chosen_form", "content_type"),
+    [(0, "application/x-protobuf"), (1, "application/x-streamed-protobuf")],
+    ids=["samples", "chunks"],
+)
+def test_prometheus_reads_remotely(launch, loaded, chosen_form, content_type):
+    prometheus, luciola = loaded
+    with ReadRelay(luciola, chosen_form) as relay:
+        reader = launch.prometheus(lambda _: {"remote_read": [{"url": relay.url, "read_recent": True}]})
+        generator = Generator(Random(SEED + 1))
+        names = prometheus.api("label/__name__/values")
+        whole = [Question(f'{{"{name}"}}[2d]', EVERYTHING.end) for name in names]
+        resets = [
+            Question("resets(latency[2d])", EVERYTHING.end),
+            Question("increase(sizes[2d])", EVERYTHING.end),
+        ]
+        assert_same_answers(whole + resets + [generator.question() for _ in range(50)], prometheus, reader)
+    assert relay.content_types == {content_type}
+
+
+def test_the_comparison_sees_differences():
+    def answer(value="1", time=5, name="a", **rest):
+        result = [{"metric": {"job": name}, "value": [time, value]}]
+        return {"code": 200, "data": {"resultType": "vector", "result": result}, **rest}
+
+    question = Question("x", 0)
+    assert difference(question, answer(), answer("1.0000000001")) is None
+    others = [
+        answer("1.00000001"),
+        answer("NaN"),
+        answer(time=6),
+        answer(name="b"),
+        answer(infos=["x"]),
+        {"code": 422},
+    ]
+    assert all(difference(question, answer(), other) for other in others)
+
+
+def test_every_excluded_construct_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()
+    assert [name for name in versions.CHANGED if f"`{name}`" not in manual] == []

@@ -1,0 +1,34 @@
+"""Where Luciola, which follows Prometheus 3.14, rightly differs from the installed Prometheus 3.5.
+
+docs/compatibility.md explains each entry. The query generator leaves these constructs out, unless
+DIFFERENTIAL_ALLOW names them, which shows the difference.
+"""
+
+import os
+import re
+
+CHANGED = {
+    "filter-duplicates": "a comparison fails on many-to-one matches even where it drops the samples",
+    "disjoint-collisions": "series that come to share labels are merged if they never share a step",
+    "sort-in-range": "sort in a range query warns that it has no effect",
+    "histogram-extrapolation": "the rate of a native histogram is not extrapolated below a count of zero",
+    "first-bucket-fraction": "histogram_fraction interpolates in the first classic or custom bucket",
+    "custom-bounds": "custom buckets with different bounds are reconciled",
+    "reset-hint-warning": "combining histograms with conflicting reset hints warns",
+    "monotonicity-details": "the note on a repaired classic histogram gives buckets and times",
+}
+
+
+def allows(change: str) -> bool:
+    if change not in CHANGED:
+        raise KeyError(change)
+    return change in os.environ.get("DIFFERENTIAL_ALLOW", "").split(",")
+
+
+def comparable_notes(notes: list[str]) -> set[str]:
+    """Warnings or infos, without the parts that only one of the two versions gives."""
+    if not allows("reset-hint-warning"):
+        notes = [note for note in notes if "conflicting counter resets" not in note]
+    if not allows("monotonicity-details"):
+        notes = [re.sub(r", from buckets .* to \S+Z", "", note) for note in notes]
+    return set(notes)
