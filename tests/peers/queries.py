@@ -368,8 +368,11 @@ class Generator:
         """Native histograms, among which there may be floats."""
 
         def over_time() -> Expr:
-            names = "rate increase delta irate idelta sum_over_time avg_over_time last_over_time"
-            return compose(f"{self.word(names)}($)", self.window(HISTOGRAMS), rounded=True)
+            name = self.word("rate increase delta irate idelta sum_over_time avg_over_time last_over_time")
+            # The counters start high enough that no rate reaches back to zero, but the gauge cannot.
+            is_changed = name in ("rate", "increase") and not versions.allows("histogram-extrapolation")
+            metrics = HISTOGRAMS.replace("queue", "") if is_changed else HISTOGRAMS
+            return compose(f"{name}($)", self.window(metrics), rounded=True)
 
         def over_subquery() -> Expr:
             names = "sum_over_time avg_over_time last_over_time"

@@ -16,7 +16,9 @@ CHANGED = {
     "custom-bounds": "custom buckets with different bounds are reconciled",
     "reset-hint-warning": "combining histograms with conflicting reset hints warns",
     "monotonicity-details": "the note on a repaired classic histogram gives buckets and times",
+    "name-in-notes": "the notes of histogram_quantile and histogram_fraction name no metric",
 }
+NAMED_IN_NOTE = r'(malformed value of "[^"]*"|#histogram_quantile\)) for metric name "[^"]*"'
 
 
 def allows(change: str) -> bool:
@@ -31,4 +33,6 @@ def comparable_notes(notes: list[str]) -> set[str]:
         notes = [note for note in notes if "conflicting counter resets" not in note]
     if not allows("monotonicity-details"):
         notes = [re.sub(r", from buckets .* to \S+Z", "", note) for note in notes]
+    if not allows("name-in-notes"):
+        notes = [re.sub(NAMED_IN_NOTE, r"\1", note) for note in notes]
     return set(notes)
