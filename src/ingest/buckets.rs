@@ -5,6 +5,8 @@ use crate::model::{Histogram, is_stale};
 
 /// Schemas up to this one are reserved for exponential buckets.
 const FINEST_SCHEMA: i32 = 52;
+/// A double holds every whole count below this.
+pub const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 
 /// Merges buckets that are finer than can be stored.
 pub fn fit_resolution(histogram: &mut Histogram) -> Result<(), String> {
@@ -17,7 +19,6 @@ pub fn fit_resolution(histogram: &mut Histogram) -> Result<(), String> {
 
 /// Whole counts must add up, except that observations of NaN fall in no bucket.
 pub fn check_total(histogram: &Histogram) -> Result<(), String> {
-    const EXACT_BELOW: f64 = (1u64 << 53) as f64;
     let buckets = histogram.positive_buckets.iter().chain(&histogram.negative_buckets);
     let (total, count) = (histogram.zero_count + buckets.sum::<f64>(), histogram.count);
     let adds_up =

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use crate::ingest::IngestError;
-use crate::ingest::buckets::{check_total, fit_resolution};
+use crate::ingest::buckets::{EXACT_BELOW, check_total, fit_resolution};
 use crate::ingest::checker::Series;
 use crate::model::histogram::{ResetHint, Span};
 use crate::model::{Histogram, Timestamp};
@@ -70,25 +70,35 @@ pub fn read(message: &[u8], series: &mut Series) -> Result<(), IngestError> {
 }
 
 impl WireHistogram {
+    /// Whole counts go as integers, as they came: Prometheus 3.5 cannot read float counts remotely.
     pub fn new(time: Timestamp, histogram: Histogram) -> WireHistogram {
         let spans = |spans: &[Span]| {
             spans.iter().map(|&Span { offset, length }| WireSpan { offset, length }).collect()
         };
-        WireHistogram {
+        let integers = has_whole_counts(&histogram);
+        let mut wire = WireHistogram {
             reset_hint: if histogram.is_gauge() { GAUGE_HINT } else { 0 },
-            count_float: Some(histogram.count),
             sum: histogram.sum,
             schema: histogram.schema,
             zero_threshold: histogram.zero_threshold,
-            zero_count_float: Some(histogram.zero_count),
             negative_spans: spans(&histogram.negative_spans),
-            negative_counts: histogram.negative_buckets,
             positive_spans: spans(&histogram.positive_spans),
-            positive_counts: histogram.positive_buckets,
             timestamp: time.0,
             custom_values: histogram.custom_values,
             ..WireHistogram::default()
+        };
+        if integers {
+            wire.count_int = Some(histogram.count as u64);
+            wire.zero_count_int = Some(histogram.zero_count as u64);
+            wire.negative_deltas = differences(&histogram.negative_buckets);
+            wire.positive_deltas = differences(&histogram.positive_buckets);
+        } else {
+            wire.count_float = Some(histogram.count);
+            wire.zero_count_float = Some(histogram.zero_count);
+            wire.negative_counts = histogram.negative_buckets;
+            wire.positive_counts = histogram.positive_buckets;
         }
+        wire
     }
 
     fn into_histogram(self) -> Result<Histogram, String> {
@@ -122,6 +132,18 @@ impl WireHistogram {
     }
 }
 
+/// Whether it is valid as an integer histogram, and would come back from one bit for bit.
+fn has_whole_counts(histogram: &Histogram) -> bool {
+    let is_whole = |count: &f64| *count < EXACT_BELOW && (*count as u64 as f64).to_bits() == count.to_bits();
+    let buckets = histogram.positive_buckets.iter().chain(&histogram.negative_buckets);
+    buckets.chain([&histogram.count, &histogram.zero_count]).all(is_whole) && check_total(histogram).is_ok()
+}
+
+fn differences(counts: &[f64]) -> Vec<i64> {
+    let mut previous = 0.0;
+    counts.iter().map(|&count| (count - std::mem::replace(&mut previous, count)) as i64).collect()
+}
+
 fn accumulate(deltas: &[i64]) -> Vec<f64> {
     let mut count = 0;
     let mut next = |delta: &i64| {
@@ -129,4 +151,26 @@ fn accumulate(deltas: &[i64]) -> Vec<f64> {
         count as f64
     };
     deltas.iter().map(&mut next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::histogram::testing::exponential;
+
+    #[test]
+    fn only_whole_counts_that_add_up_go_as_integers() {
+        let of = |counts: &[f64]| exponential(0, 0, counts);
+        let cases = [
+            (of(&[5.0, 2.0, 9.0]), true),
+            (of(&[0.5, 1.5]), false),
+            (of(&[1e19]), false),
+            (Histogram { count: 4.0, ..of(&[3.0]) }, false),
+        ];
+        for (histogram, integers) in cases {
+            let wire = WireHistogram::new(Timestamp(0), histogram.clone());
+            assert_eq!(wire.count_int.is_some(), integers, "{histogram:?}");
+            assert_eq!(wire.into_histogram(), Ok(histogram));
+        }
+    }
 }
