@@ -46,6 +46,7 @@ impl Planner {
             _ => return Err(mistyped(matrix)),
         };
         function.check_edges(edges).map_err(QueryError::Execution)?;
+        let first = call.arguments[0].without_parens();
         let window_call = WindowCall {
             name: function.name,
             kernel,
@@ -54,7 +55,8 @@ impl Planner {
             range: self.duration(range)?,
             edges,
             scalars,
-            position: call.arguments[0].without_parens().span.start,
+            // Prometheus loses a subquery's position, and points at the start of the query.
+            position: if matches!(first.kind, ExprKind::Subquery(_)) { 0 } else { first.span.start },
             expects_counter: function.expects_counter,
         };
         match &matrix.kind {
