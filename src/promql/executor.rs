@@ -52,6 +52,10 @@ impl Executor {
         timeout: Duration,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T> {
+        // Quick work would otherwise race the timer.
+        if timeout.is_zero() {
+            return Err(QueryError::Timeout);
+        }
         let (turns, mut task) = (self.turns.clone(), JoinSet::new());
         let in_turn = async move {
             let _turn = turns.acquire().await;
