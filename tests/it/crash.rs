@@ -26,7 +26,7 @@ fn acknowledged_samples_survive_kill_9() {
     let mut rng = Rng::with_seed(9);
     let mut server = Server::with_flags(&["--flush-size", "16KiB"]);
     let mut durable = BTreeMap::new();
-    let (mut flushes, mut compactions) = (0, 0);
+    let (mut requests, mut flushes, mut compactions) = (0, 0.0, 0.0);
     for round in 0..KILLS {
         let (client, acknowledgements) = (server.client.clone(), AtomicUsize::new(0));
         let (client, acknowledgements) = (&client, &acknowledgements);
@@ -35,22 +35,30 @@ fn acknowledged_samples_survive_kill_9() {
                 threads.spawn(move || write_until_killed(client, &mut rng, round, acknowledgements))
             };
             let writers = [(); WRITERS].map(|()| writer(rng.fork()));
-            let admin =
-                |action, mut rng| threads.spawn(move || repeat_until_killed(client, &mut rng, action));
-            let (flusher, compactor) = (admin("flush", rng.fork()), admin("compact", rng.fork()));
+            let admins = [("flush", rng.fork()), ("compact", rng.fork())].map(|(action, mut rng)| {
+                threads.spawn(move || repeat_until_killed(client, &mut rng, action))
+            });
 
-            let enough = rng.usize(1..150);
-            let failed = || writers.iter().any(|writer| writer.is_finished());
-            wait_until("enough is written", || acknowledgements.load(Relaxed) >= enough || failed());
-            sleep(Duration::from_micros(rng.u64(..5000)));
-            let failed = failed();
+            // Left to chance, nearly every kill would come before the first flush has ended.
+            let finished = |work: &str| client.metric(&format!("luciola_{work}_total")).unwrap();
+            let enough = rng.usize(1..60);
+            let is_time = || match round % 5 {
+                0 | 1 => acknowledgements.load(Relaxed) >= enough,
+                2 | 3 => finished("flushes") > 0.0,
+                _ => finished("compactions") > 0.0,
+            };
+            let failed =
+                || writers.iter().any(|w| w.is_finished()) || admins.iter().any(|admin| admin.is_finished());
+            wait_until("it is time to kill", || failed() || is_time());
+            sleep(Duration::from_micros(rng.u64(..20_000)));
+            let (failed, done) = (failed(), [finished("flushes"), finished("compactions")]);
             server.kill();
-            assert!(!failed, "a write failed before the kill");
-            flushes += flusher.join().unwrap();
-            compactions += compactor.join().unwrap();
+            assert!(!failed, "a request failed before the kill");
+            (flushes, compactions) = (flushes + done[0], compactions + done[1]);
             writers.into_iter().map(|writer| writer.join().unwrap()).collect()
         });
-        if round % 5 == 0 {
+        requests += acknowledgements.load(Relaxed);
+        if round % 4 == 0 {
             // Recovery itself is interrupted.
             server.respawn();
             sleep(Duration::from_millis(rng.u64(..30)));
@@ -69,7 +77,8 @@ fn acknowledged_samples_survive_kill_9() {
         // What a reader has seen must stay too.
         durable = found;
     }
-    assert!(flushes > 0 && compactions > 0, "{flushes} flushes and {compactions} compactions finished");
+    let samples = durable.len();
+    println!("{KILLS} kills: {requests} writes, {samples} samples, {flushes} flushes, {compactions} merges");
     server.admin("compact");
     check(KILLS, &read(&server), &durable, &BTreeSet::new());
     let real = durable.values().filter(|&&bits| bits != STALE_BITS).count();
@@ -160,7 +169,10 @@ fn write_until_killed(
             }
         }
         acknowledged.extend(samples);
-        count.fetch_add(1, Relaxed);
+        // However long a round takes, what each check reads back stays small.
+        if count.fetch_add(1, Relaxed) > 60 {
+            sleep(Duration::from_millis(rng.u64(..100)));
+        }
     }
 }
 
@@ -178,15 +190,10 @@ fn value(rng: &mut Rng, series: usize) -> u64 {
     }
 }
 
-/// Returns how many times the action finished.
-fn repeat_until_killed(client: &Client, rng: &mut Rng, action: &str) -> usize {
-    let mut finished = 0;
+fn repeat_until_killed(client: &Client, rng: &mut Rng, action: &str) {
     loop {
         sleep(Duration::from_millis(rng.u64(..30)));
-        let Ok(reply) = client.try_send("POST", &format!("/api/v1/admin/{action}"), &[], b"") else {
-            return finished;
-        };
+        let Ok(reply) = client.try_send("POST", &format!("/api/v1/admin/{action}"), &[], b"") else { return };
         reply.expect(204);
-        finished += 1;
     }
 }

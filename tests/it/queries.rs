@@ -71,6 +71,7 @@ fn limit_lookback_stats_and_annotations() {
     assert!(
         ask(&[("query", "rate(temp[5m])")])["infos"][0].as_str().unwrap().contains("might not be a counter")
     );
+    assert!(ask(&[("query", "rate(temp[5m:1m])")])["infos"][0].as_str().unwrap().ends_with("(1:1)"));
     assert!(
         ask(&[("query", "quantile(2, temp)")])["warnings"][0].as_str().unwrap().contains("between 0 and 1")
     );
