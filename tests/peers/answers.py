@@ -1,6 +1,7 @@
 """Asks two servers the same question, and says how their answers differ."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -48,11 +49,19 @@ def difference(question: Question, expected: dict, actual: dict) -> str | None:
 
 
 def note_difference(expected: dict, actual: dict) -> str | None:
+    """Of an operator's notes at one step Prometheus keeps only the last, and Luciola all."""
     for level in ("warnings", "infos"):
-        notes = [versions.comparable_notes(answer.get(level, [])) for answer in (expected, actual)]
-        if notes[0] != notes[1]:
-            return f"{level} {sorted(notes[0])} != {sorted(notes[1])}"
+        want, got = (versions.comparable_notes(answer.get(level, [])) for answer in (expected, actual))
+        noted = {operator_of(note) for note in expected.get("warnings", []) + expected.get("infos", [])}
+        if want - got or any(operator_of(note) not in noted - {None} for note in got - want):
+            return f"{level} {sorted(want)} != {sorted(got)}"
     return None
+
+
+def operator_of(note: str) -> tuple[str, ...] | None:
+    """The binary operator that a note is about, and its position."""
+    found = re.search(r'for binary operator "?([^" ]+).*\((\d+:\d+)\)$', note)
+    return found and found.groups()
 
 
 def data_difference(question: Question, expected: dict, actual: dict) -> str | None:

@@ -50,6 +50,7 @@ class Generator:
     def __init__(self, rng: Random) -> None:
         self.rng = rng
         self.many_steps = False
+        self.in_statistic = False
 
     def question(self) -> Question:
         self.many_steps = self.chance(0.55)
@@ -371,6 +372,7 @@ class Generator:
             name = self.word("rate increase delta irate idelta sum_over_time avg_over_time last_over_time")
             # The counters start high enough that no rate reaches back to zero, but the gauge cannot.
             is_changed = name in ("rate", "increase") and not versions.allows("histogram-extrapolation")
+            is_changed |= name == "irate" and self.in_statistic and not versions.allows("gauge-statistics")
             metrics = HISTOGRAMS.replace("queue", "") if is_changed else HISTOGRAMS
             return compose(f"{name}($)", self.window(metrics), rounded=True)
 
@@ -408,8 +410,15 @@ class Generator:
         def call(template: str, *before: Expr) -> Expr:
             return compose(template, *before, self.histogram(depth - 1), rounded=True)
 
+        def statistic() -> Expr:
+            self.in_statistic = True
+            expr = call(f"histogram_{self.word('count sum avg')}($)")
+            self.in_statistic = False
+            return expr
+
         return self.pick(
-            (4, lambda: call(f"histogram_{self.word('count sum avg stddev stdvar')}($)")),
+            (2.5, statistic),
+            (1.5, lambda: call(f"histogram_{self.word('stddev stdvar')}($)")),
             (
                 3,
                 lambda: call("histogram_quantile($, $)", Expr(self.word("0 0.123457 0.512345 0.987654 1 2"))),

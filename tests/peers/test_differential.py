@@ -54,7 +54,10 @@ def test_prometheus_reads_remotely(launch, loaded, chosen_form, content_type):
             Question("resets(latency[2d])", EVERYTHING.end),
             Question("increase(sizes[2d])", EVERYTHING.end),
         ]
-        assert_same_answers(whole + resets + [generator.question() for _ in range(50)], prometheus, reader)
+        questions = whole + resets + [generator.question() for _ in range(50)]
+        # In the unstreamed form Prometheus 3.5 panics on histograms with fractional counts, whoever sends them.
+        readable = [question for question in questions if chosen_form or "queue" not in question.query]
+        assert_same_answers(readable, prometheus, reader)
     assert relay.content_types == {content_type}
 
 
@@ -74,6 +77,17 @@ def test_the_comparison_sees_differences():
         {"code": 422},
     ]
     assert all(difference(question, answer(), other) for other in others)
+
+    def noted(*positions):
+        return answer(
+            infos=[f'types for binary operator "+": {i} (1:{at})' for i, at in enumerate(positions)]
+        )
+
+    assert difference(question, noted(1), noted(1, 1)) is None
+    assert all(
+        difference(question, *pair)
+        for pair in [(noted(), noted(1)), (noted(1), noted(1, 2)), (noted(1, 1), noted(1))]
+    )
 
 
 def test_every_excluded_construct_is_documented():
