@@ -2,12 +2,13 @@
 //!
 //! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
 //! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
-//! calls only those after it in this order: `cli`, `api`, `promql` and `ingest`, `storage`, `model`.
+//! calls only those after it in this order: `cli`, `api`, `cluster`, `promql` and `ingest`, `storage`, `model`.
 //!
 //! The product is the `luciola` binary: this library offers nothing but its entry point.
 
 mod api;
 mod cli;
+mod cluster;
 mod ingest;
 mod model;
 mod promql;

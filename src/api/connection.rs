@@ -9,27 +9,56 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 use tokio::time::Sleep;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use super::Tls;
 
 /// How long a client may neither send the rest of its body nor take more of its reply.
 pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
-pub struct Listener(pub TcpListener);
+type Secured = Option<(TlsStream<TcpStream>, SocketAddr)>;
+
+pub struct Listener {
+    sockets: TcpListener,
+    tls: Option<Tls>,
+    /// In tasks of their own, so that a client who stalls in one holds up nobody.
+    handshakes: JoinSet<Secured>,
+}
+
+impl Listener {
+    pub fn new(sockets: TcpListener, tls: Option<Tls>) -> Listener {
+        Listener { sockets, tls, handshakes: JoinSet::new() }
+    }
+}
 
 impl axum::serve::Listener for Listener {
-    type Io = Impatient<TcpStream>;
+    type Io = Impatient<Either<TcpStream, TlsStream<TcpStream>>>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        let (stream, peer) = axum::serve::Listener::accept(&mut self.0).await;
-        if let Err(error) = stream.set_nodelay(true) {
-            tracing::debug!(%peer, %error, "cannot set TCP_NODELAY");
+        let impatient = |stream| Impatient { stream, limit: STALL_LIMIT, deadline: None };
+        loop {
+            let (stream, peer) = tokio::select! {
+                accepted = axum::serve::Listener::accept(&mut self.sockets) => accepted,
+                Some(secured) = self.handshakes.join_next() => match secured {
+                    Ok(Some((stream, peer))) => return (impatient(Either::Right(stream)), peer),
+                    _ => continue,
+                },
+            };
+            if let Err(error) = stream.set_nodelay(true) {
+                tracing::debug!(%peer, %error, "cannot set TCP_NODELAY");
+            }
+            let Some(tls) = &self.tls else { return (impatient(Either::Left(stream)), peer) };
+            let handshake = tokio::time::timeout(STALL_LIMIT, tls.acceptor.accept(stream));
+            self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
         }
-        (Impatient { stream, limit: STALL_LIMIT, deadline: None }, peer)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        self.sockets.local_addr()
     }
 }
 

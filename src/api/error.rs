@@ -10,6 +10,7 @@ use crate::promql::QueryError;
 use crate::storage::StorageError;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
+const CHALLENGE: HeaderValue = HeaderValue::from_static("Basic realm=\"Luciola\"");
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
@@ -18,6 +19,8 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 pub enum ApiError {
     #[error("{0}")]
     BadData(String),
+    #[error("{0}")]
+    Unauthorized(String),
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
@@ -50,6 +53,7 @@ impl ApiError {
     fn status_and_type(&self) -> (StatusCode, &'static str) {
         match self {
             ApiError::BadData(_) => (StatusCode::BAD_REQUEST, "bad_data"),
+            ApiError::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
             ApiError::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             ApiError::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             ApiError::WrongMethod(_) => (StatusCode::METHOD_NOT_ALLOWED, "bad_data"),
@@ -69,6 +73,9 @@ impl ApiError {
         match self {
             ApiError::Unavailable(_) => {
                 response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS);
+            }
+            ApiError::Unauthorized(_) => {
+                _ = response.headers_mut().insert(header::WWW_AUTHENTICATE, CHALLENGE)
             }
             ApiError::Internal(cause) => tracing::error!(cause, "a request failed"),
             refusal => tracing::debug!(cause = refusal.to_string(), "a request was refused"),

@@ -1,13 +1,15 @@
 //! The server's own metrics.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use prometheus_client::encoding::{EncodeLabelSet, text};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
@@ -17,11 +19,11 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::App;
+use super::access::Role;
 use super::error::{ApiError, Result};
-use super::scope::Scope;
 use crate::ingest::Written;
-use crate::model::Timestamp;
-use crate::storage::Usage;
+use crate::model::{Timestamp, WorkspaceId};
+use crate::storage::{Usage, Workspace};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -34,6 +36,7 @@ pub struct Metrics {
     histograms: Counter,
     exemplars: Counter,
     refused: Counter,
+    written: Mutex<BTreeMap<WorkspaceId, u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -58,10 +61,12 @@ impl Metrics {
             histograms: Counter::default(),
             exemplars: Counter::default(),
             refused: Counter::default(),
+            written: Mutex::default(),
         }
     }
 
-    pub fn count_write(&self, written: Written, refused: u64) {
+    pub fn count_write(&self, workspace: &WorkspaceId, written: Written, refused: u64) {
+        *self.written.lock().entry(workspace.clone()).or_default() += written.samples + written.histograms;
         self.samples.inc_by(written.samples);
         self.histograms.inc_by(written.histograms);
         self.exemplars.inc_by(written.exemplars);
@@ -116,12 +121,17 @@ pub async fn track(State(app): State<Arc<App>>, request: Request, next: Next) ->
     response
 }
 
-pub async fn expose(State(app): State<Arc<App>>, Scope(workspace): Scope) -> Result<Response> {
+pub async fn expose(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response> {
+    app.access.authenticate(&headers)?.require(None, Role::Read)?;
+    let workspaces = app.store.workspaces();
+    let usages: Vec<_> = workspaces.iter().map(|workspace| workspace.usage()).collect();
     let mut registry = Registry::default();
     register_process(&mut registry, app.metrics.started);
     let ours = registry.sub_registry_with_prefix("luciola");
     app.metrics.register(ours);
-    register_usage(ours, &workspace.usage());
+    register_usage(ours, &usages);
+    register_workspaces(ours, &app, &workspaces, &usages);
+    register_cluster(ours, &app);
     gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
     gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
     let mut page = String::new();
@@ -133,26 +143,69 @@ fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {
     registry.register(name, help, ConstGauge::new(value as i64));
 }
 
-fn register_usage(registry: &mut Registry, usage: &Usage) {
-    gauge(registry, "head_series", "Series held in memory", usage.head_series);
-    gauge(registry, "head_samples", "Samples not yet flushed", usage.head_samples);
-    gauge(registry, "head_bytes", "Memory held by the head", usage.head_bytes);
-    gauge(registry, "stored_parts", "Live parts in the catalog", usage.parts);
-    gauge(registry, "stored_samples", "Samples in Parquet files", usage.stored_samples);
-    gauge(registry, "stored_bytes", "Size of the live Parquet files", usage.stored_bytes);
-    gauge(registry, "index_cache_bytes", "Memory held by cached indexes", usage.index_cache_bytes);
-    for (name, help, count) in [
-        ("log_syncs", "Syncs of the write-ahead log", usage.log_syncs),
-        ("flushes", "Flushes of the head", usage.flushes),
-        ("compactions", "Compactions finished", usage.compactions),
-        (
-            "maintenance_failures",
-            "Background flushes and compactions that failed",
-            usage.maintenance_failures,
-        ),
-    ] {
-        registry.register(name, help, ConstCounter::new(count));
+type Figure = (&'static str, &'static str, fn(&Usage) -> u64);
+
+fn register_usage(registry: &mut Registry, usages: &[Usage]) {
+    let gauges: [Figure; _] = [
+        ("head_series", "Series held in memory", |usage| usage.head_series),
+        ("head_samples", "Samples not yet flushed", |usage| usage.head_samples),
+        ("head_bytes", "Memory held by the head", |usage| usage.head_bytes),
+        ("stored_parts", "Live parts in the catalog", |usage| usage.parts),
+        ("stored_samples", "Samples in Parquet files", |usage| usage.stored_samples),
+        ("stored_bytes", "Size of the live Parquet files", |usage| usage.stored_bytes),
+        ("open_logs", "Logs in the bucket that are not wholly flushed", |usage| usage.open_logs),
+        ("index_cache_bytes", "Memory held by cached indexes", |usage| usage.index_cache_bytes),
+    ];
+    let counters: [Figure; _] = [
+        ("log_syncs", "Syncs of the write-ahead log", |usage| usage.log_syncs),
+        ("flushes", "Flushes of the head", |usage| usage.flushes),
+        ("compactions", "Compactions finished", |usage| usage.compactions),
+        ("adoptions", "Logs of other nodes moved into parts", |usage| usage.adoptions),
+        ("maintenance_failures", "Flushes, compactions and adoptions that failed", |usage| {
+            usage.maintenance_failures
+        }),
+    ];
+    for (name, help, figure) in gauges {
+        gauge(registry, name, help, usages.iter().map(figure).sum());
     }
+    for (name, help, figure) in counters {
+        registry.register(name, help, ConstCounter::new(usages.iter().map(figure).sum::<u64>()));
+    }
+}
+
+fn register_workspaces(registry: &mut Registry, app: &App, workspaces: &[Arc<Workspace>], usages: &[Usage]) {
+    let (series, bytes): (Family<_, Gauge>, Family<_, Gauge>) = Default::default();
+    let (written, scanned): (Family<_, Counter>, Family<_, Counter>) = Default::default();
+    for (workspace, usage) in workspaces.iter().zip(usages) {
+        let label = [("workspace", workspace.id().to_string())];
+        series.get_or_create(&label).set(workspace.active_series() as i64);
+        bytes.get_or_create(&label).set(usage.stored_bytes as i64);
+        written
+            .get_or_create(&label)
+            .inc_by(app.metrics.written.lock().get(workspace.id()).copied().unwrap_or(0));
+        scanned.get_or_create(&label).inc_by(usage.selected_samples);
+    }
+    let registry = registry.sub_registry_with_prefix("workspace");
+    registry.register("active_series", "Active series on this node", series);
+    registry.register("stored_bytes", "Size of the live Parquet files", bytes);
+    registry.register("written_samples", "Samples that this node acknowledged", written);
+    registry.register(
+        "selected_samples",
+        "Roughly, the samples that reads on this node went through",
+        scanned,
+    );
+}
+
+fn register_cluster(registry: &mut Registry, app: &App) {
+    let up = app.cluster.members().iter().filter(|member| member.up).count();
+    gauge(registry, "cluster_nodes", "Nodes that answer, this one included", up.max(1) as u64);
+    let (bytes, standby) = (app.cluster.peer_bytes(), app.cluster.standby_samples());
+    registry.register(
+        "peer_bytes",
+        "Bytes of this node's calls to others, both ways",
+        ConstCounter::new(bytes),
+    );
+    registry.register("standby_samples", "Samples from the standbys of HA pairs", ConstCounter::new(standby));
 }
 
 /// Under the names that every Prometheus client uses. Without Linux's /proc, only the start time.

@@ -1,16 +1,18 @@
 //! The HTTP interface: routes, parameters, Prometheus' reply shapes, and the statuses of errors.
-//! It may call `promql`, `ingest`, `storage` and `model`.
+//! It may call `cluster`, `promql`, `ingest`, `storage` and `model`.
 //!
 //! The threads that serve sockets do no work that grows with a request: queries go to the engine,
 //! other reads to `readers`, and decoding and long replies to blocking threads. When a client hangs
 //! up its handler is dropped, and with it its query.
 
+mod access;
 mod admin;
 mod answer;
 mod body;
 mod connection;
 mod error;
 mod federate;
+mod grpc;
 mod json;
 mod lookup;
 mod metrics;
@@ -24,22 +26,29 @@ mod reply;
 mod routes;
 mod scope;
 mod status;
+mod tls;
+mod workspaces;
 mod write;
 
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
+use self::access::Access;
+pub use self::access::{Role, Token};
+pub use self::tls::Tls;
+use crate::cluster::Cluster;
 use crate::ingest::Limits;
 use crate::promql::Engine;
 use crate::storage::Store;
 
 /// What the handlers share.
 pub struct App {
-    store: Store,
+    store: Arc<Store>,
+    cluster: Arc<Cluster>,
+    access: Access,
     engine: Engine,
     memory: usize,
-    limits: Limits,
     readers: readers::Readers,
     writes: write::Admission,
     metrics: metrics::Metrics,
@@ -47,24 +56,38 @@ pub struct App {
 
 impl App {
     /// `memory` is the whole process's budget, of which requests in flight take a share.
-    pub fn new(store: Store, engine: Engine, memory: usize) -> std::io::Result<Arc<App>> {
-        let limits = Limits::default();
-        let writes = write::Admission::new(memory, limits.max_body_bytes);
+    pub fn new(
+        store: Arc<Store>,
+        cluster: Arc<Cluster>,
+        engine: Engine,
+        memory: usize,
+    ) -> std::io::Result<Arc<App>> {
+        let (access, writes) =
+            (Access::default(), write::Admission::new(memory, Limits::default().max_body_bytes));
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
-        Ok(Arc::new(App { store, engine, memory, limits, readers, writes, metrics }))
+        Ok(Arc::new(App { store, cluster, access, engine, memory, readers, writes, metrics }))
     }
 
     pub fn store(&self) -> &Store {
         &self.store
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
     /// Answers requests until `stop`, then finishes those under way.
     pub async fn serve(
         self: Arc<App>,
         listener: TcpListener,
+        tls: Option<Tls>,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
         let service = routes::router(self).into_make_service();
-        axum::serve(connection::Listener(listener), service).with_graceful_shutdown(stop).await
+        axum::serve(connection::Listener::new(listener, tls), service).with_graceful_shutdown(stop).await
     }
 }

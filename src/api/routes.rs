@@ -8,14 +8,17 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::IntoResponse;
-use axum::routing::{MethodFilter, MethodRouter, get, on, post};
+use axum::routing::{MethodFilter, MethodRouter, get, on, post, put};
 use tower_http::CompressionLevel;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove};
 
+use super::access::Role;
 use super::error::ApiError;
-use super::{App, admin, federate, lookup, metrics, origin, query, read, readers, status, write};
+use super::{
+    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, status, workspaces, write,
+};
 
 const INDEX: &str = concat!(
     "Luciola ",
@@ -28,16 +31,23 @@ Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metad
 Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
+Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
 "
 );
 
 pub fn router(app: Arc<App>) -> Router {
     let on_readers = from_fn_with_state(app.clone(), readers::hand_over);
-    let changes = writes().merge(admin().route_layer(on_readers.clone()));
+    let needing = |role| from_fn_with_state((app.clone(), role), scope::admit);
+    let changes = writes()
+        .route_layer(needing(Role::Write))
+        .merge(admin().route_layer(on_readers.clone()).route_layer(needing(Role::Admin)));
     let scoped = queries()
         .merge(lookups().route_layer(on_readers))
+        .route_layer(needing(Role::Read))
         .merge(changes.route_layer(from_fn(origin::refuse_other_origins)));
+    let manage =
+        put(workspaces::put).delete(workspaces::delete).route_layer(from_fn(origin::refuse_other_origins));
     // A reply that fits one packet gains nothing, and remote read's frames are packed already.
     let worth_packing =
         SizeAbove::new(1024).and(NotForContentType::const_new("application/x-streamed-protobuf"));
@@ -46,6 +56,9 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
         .route("/metrics", get(metrics::expose))
+        .route("/api/v1/cluster", get(workspaces::members))
+        .route("/api/v1/workspaces", get(workspaces::list))
+        .route("/api/v1/workspaces/{id}", manage.get(workspaces::show))
         .nest("/workspaces/{workspace}", scoped.clone())
         .nest("/prometheus", scoped.clone())
         .merge(scoped)

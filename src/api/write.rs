@@ -14,9 +14,9 @@ use super::error::{ApiError, PlainError, Result};
 use super::params::header_text;
 use super::scope::Scope;
 use super::{App, body};
-use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Refused, Written};
+use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Limits, Refused, Written};
 use crate::model::Timestamp;
-use crate::storage::{Sink, Workspace};
+use crate::storage::Workspace;
 
 /// Bodies and batches each get one part in this many of the memory budget.
 const BUDGET_SHARE: usize = 16;
@@ -25,6 +25,7 @@ const MAX_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Admission {
     body_bytes: Arc<Semaphore>,
+    body_budget: usize,
     decoders: Arc<Semaphore>,
     batch_bytes: Arc<Semaphore>,
     batch_budget: u32,
@@ -34,8 +35,10 @@ impl Admission {
     pub fn new(memory: usize, max_body_bytes: usize) -> Admission {
         let share = u32::try_from(memory / BUDGET_SHARE).unwrap_or(u32::MAX);
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let body_budget = max_body_bytes.max(share as usize);
         Admission {
-            body_bytes: Arc::new(Semaphore::new(max_body_bytes.max(share as usize))),
+            body_bytes: Arc::new(Semaphore::new(body_budget)),
+            body_budget,
             decoders: Arc::new(Semaphore::new(threads)),
             batch_bytes: Arc::new(Semaphore::new(share as usize)),
             batch_budget: share,
@@ -127,33 +130,47 @@ async fn accept(
     format_of: fn(&str) -> std::result::Result<Format, IngestError>,
 ) -> Result<Outcome> {
     // The body comes first: a sender cut off halfway would never see the 415 that makes it fall back.
-    let body = app.writes.receive(body, app.limits.max_body_bytes).await?;
+    let limits = limits_of(&workspace, &app.writes);
+    let body = app.writes.receive(body, limits.max_body_bytes).await?;
     let format = format_of(&header_text(headers, header::CONTENT_TYPE))?;
     let encoding = Encoding::of(format, &header_text(headers, header::CONTENT_ENCODING))?;
     let decoder = wait_for(&app.writes.decoders, 1).await?;
     // A task of its own, so that a sender who hangs up frees no room while its work goes on.
     tokio::spawn(async move {
-        let Decoded { batch, written, refused } = decode(&app, &workspace, format, encoding, body).await?;
+        let Decoded { batch, written, refused } = decode(limits, &workspace, format, encoding, body).await?;
         let bytes = batch.memory().min(app.writes.batch_budget as usize) as u32;
         let _room = wait_for(&app.writes.batch_bytes, bytes).await?;
         drop(decoder);
-        if !batch.is_empty() {
-            workspace.write(batch).await?;
-        }
-        app.metrics.count_write(written, refused.count);
+        app.cluster.write(&workspace, batch).await?;
+        app.metrics.count_write(workspace.id(), written, refused.count);
         Ok(Outcome { format, written, refused })
     })
     .await?
 }
 
+fn limits_of(workspace: &Workspace, admission: &Admission) -> Limits {
+    let (own, usual) = (workspace.settings(), Limits::default());
+    Limits {
+        // A body that could never be admitted is told so, and not to retry.
+        max_body_bytes: own
+            .max_body_bytes
+            .map_or(usual.max_body_bytes, usize::from)
+            .min(admission.body_budget),
+        max_labels: own.max_labels.map_or(usual.max_labels, usize::from),
+        max_label_bytes: own.max_label_bytes.map_or(usual.max_label_bytes, usize::from),
+        max_future: own.max_future.map_or(usual.max_future, |period| period.0),
+        max_days: own.max_days.map_or(usual.max_days, usize::from),
+    }
+}
+
 async fn decode(
-    app: &App,
+    limits: Limits,
     workspace: &Workspace,
     format: Format,
     encoding: Encoding,
     (body, _room): (Vec<u8>, OwnedSemaphorePermit),
 ) -> Result<Decoded> {
-    let (limits, oldest_kept) = (app.limits.clone(), workspace.oldest_kept());
+    let oldest_kept = workspace.oldest_kept();
     let decode = move || ingest::decode(format, encoding, &body, &limits, Timestamp::now(), oldest_kept);
     Ok(tokio::task::spawn_blocking(decode).await??)
 }

@@ -1,6 +1,9 @@
 //! The commands, their flags, and the wiring of a server from its parts. It may call every other
 //! module.
 
+mod client;
+mod config;
+mod copy;
 mod demo;
 mod machine;
 mod options;
@@ -30,6 +33,8 @@ enum Command {
     Demo(demo::Demo),
     /// Run a PromQL query on a server and print a table
     Query(query::Query),
+    /// Copy a store: a backup, a restore, or a move between a folder and a bucket
+    Copy(copy::Copy),
 }
 
 /// Runs the command that the process was started with.
@@ -37,6 +42,7 @@ pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(options) => start_logging(LevelFilter::INFO).and_then(|()| server::serve(options)),
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
+        Command::Copy(options) => copy::run(options),
         Command::Query(options) => query::run(options),
     };
     match result {

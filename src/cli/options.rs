@@ -1,27 +1,29 @@
 //! The server's flags, and what they mean for the store and the engine.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use axum::http::uri::Authority;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
+use super::config::Config;
 use super::machine;
 use crate::model::Interval;
-use crate::model::text::parse_duration;
 use crate::promql::EngineOptions;
-use crate::storage::StoreOptions;
+use crate::storage::{Location, Period, StoreOptions};
 
+pub const DEFAULT_FLIGHT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50051);
 const MIN_MEMORY: usize = 64 << 20;
 const MEMORY_WHERE_UNKNOWN: usize = 2 << 30;
 
 #[derive(Args)]
 pub struct Serve {
-    /// The folder that holds the data; created if missing
-    #[arg(long, env = "LUCIOLA_DATA", value_name = "DIR", default_value = "./data", value_parser = folder)]
-    pub data: PathBuf,
+    /// A folder, created if missing, or s3://BUCKET/PREFIX. Servers on one bucket are a cluster
+    #[arg(long, env = "LUCIOLA_DATA", value_name = "DIR|URL", default_value = "./data")]
+    pub data: Location,
     #[command(flatten)]
     pub server: ServerOptions,
 }
@@ -32,12 +34,24 @@ pub struct ServerOptions {
     #[arg(long, env = "LUCIOLA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
     #[arg(value_parser = address)]
     listen: SocketAddr,
-    /// Allow --listen beyond loopback, where anyone who can connect may read, write and delete
+    /// Where to serve Arrow Flight and other nodes [default: 127.0.0.1:50051, or a free port if that is taken]
+    #[arg(long, env = "LUCIOLA_FLIGHT_LISTEN", value_name = "ADDR", value_parser = address)]
+    flight_listen: Option<SocketAddr>,
+    /// HOST or HOST:PORT, where other nodes cannot reach --flight-listen as written
+    #[arg(long, env = "LUCIOLA_ADVERTISE", value_name = "ADDR", value_parser = advertised)]
+    advertise: Option<Advertised>,
+    /// A YAML file of tokens, TLS and workspaces
+    #[arg(long, env = "LUCIOLA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Listen beyond loopback with no tokens, so that anyone who can connect may read, write and delete
     #[arg(long, env = "LUCIOLA_ALLOW_REMOTE_WITHOUT_CREDENTIALS", value_parser = BoolishValueParser::new())]
     allow_remote_without_credentials: bool,
     /// The memory budget, such as 8GiB [default: half of the machine's or the cgroup's]
     #[arg(long, env = "LUCIOLA_MEMORY", value_name = "SIZE", value_parser = memory)]
     memory: Option<usize>,
+    /// How much of a bucket's files to keep in the temporary folder (TMPDIR)
+    #[arg(long, env = "LUCIOLA_CACHE_SIZE", value_name = "SIZE", default_value = "8GiB", value_parser = size)]
+    cache_size: usize,
     /// How long to keep samples, such as 90d [default: for ever]
     #[arg(long, env = "LUCIOLA_RETENTION", value_name = "DURATION", value_parser = duration)]
     retention: Option<Interval>,
@@ -59,12 +73,6 @@ pub struct ServerOptions {
     #[arg(long, env = "LUCIOLA_FLUSH_SIZE", value_name = "SIZE", value_parser = size)]
     flush_size: Option<usize>,
 
-    #[arg(long, env = "LUCIOLA_FLIGHT_LISTEN", hide = true)]
-    flight_listen: Option<String>,
-    #[arg(long, env = "LUCIOLA_CONFIG", hide = true)]
-    config: Option<String>,
-    #[arg(long, env = "LUCIOLA_ADVERTISE", hide = true)]
-    advertise: Option<String>,
     #[arg(long, env = "LUCIOLA_SCRAPE_CONFIG", hide = true)]
     scrape_config: Option<String>,
     #[arg(long, env = "LUCIOLA_RULES", hide = true, num_args = 1..)]
@@ -75,20 +83,50 @@ pub struct ServerOptions {
 
 /// The flags, checked against one another and with the defaults filled in.
 pub struct Settings {
+    pub data: Location,
     pub listen: SocketAddr,
+    pub flight_listen: Option<SocketAddr>,
+    pub advertise: Option<Advertised>,
+    pub cache_bytes: u64,
+    pub config: Config,
+    pub config_file: Option<PathBuf>,
     pub store: StoreOptions,
     pub engine: EngineOptions,
 }
 
+#[derive(Clone)]
+pub struct Advertised(Authority);
+
+impl Advertised {
+    pub fn with_default_port(&self, port: u16) -> String {
+        format!("{}:{}", self.0.host(), self.0.port_u16().unwrap_or(port))
+    }
+}
+
 impl ServerOptions {
-    pub fn settings(self, folder: PathBuf) -> Result<Settings> {
+    pub fn settings(self, data: Location) -> Result<Settings> {
         self.refuse_what_is_not_built()?;
-        if !self.listen.ip().to_canonical().is_loopback() && !self.allow_remote_without_credentials {
+        let config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        let remote = [self.listen]
+            .into_iter()
+            .chain(self.flight_listen)
+            .find(|at| !at.ip().to_canonical().is_loopback());
+        if let Some(address) =
+            remote.filter(|_| config.tokens.is_empty() && !self.allow_remote_without_credentials)
+        {
             bail!(
-                "{} is not a loopback address, and this version checks no credentials: anyone who can connect \
-                 could read, write and delete. To accept that, add --allow-remote-without-credentials",
-                self.listen
+                "{address} is not a loopback address, and there are no tokens: anyone who can connect could read, \
+                 write and delete. List tokens in --config, or add --allow-remote-without-credentials"
             );
+        }
+        match (&data, &self.advertise, self.flight_listen) {
+            (Location::Folder(_), Some(_), _) => {
+                bail!("--advertise is for clusters, which need a bucket as --data")
+            }
+            (Location::Bucket { .. }, None, Some(address)) if address.ip().is_unspecified() => {
+                bail!("other nodes cannot reach {address}: give this node's name or address as --advertise")
+            }
+            _ => {}
         }
         let half_the_machine = || machine::memory().map_or(MEMORY_WHERE_UNKNOWN, |bytes| bytes / 2);
         let memory = self.memory.unwrap_or_else(half_the_machine);
@@ -97,21 +135,30 @@ impl ServerOptions {
         for name in self.enable_feature.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
             engine.features.enable(name).map_err(|cause| anyhow!("--enable-feature: {cause}"))?;
         }
-        let mut store = StoreOptions::new(folder);
+        let mut store = StoreOptions::new("");
         store.memory = memory;
         store.retention = self.retention;
         store.flush_bytes = self.flush_size;
         store.partition_label = self.partition_label.unwrap_or(store.partition_label);
         store.max_active_series = self.max_active_series.map_or(store.max_active_series, usize::from);
-        Ok(Settings { listen: self.listen, store, engine })
+        let ServerOptions { listen, flight_listen, advertise, config: config_file, .. } = self;
+        let cache_bytes = self.cache_size as u64;
+        Ok(Settings {
+            data,
+            listen,
+            flight_listen,
+            advertise,
+            cache_bytes,
+            config,
+            config_file,
+            store,
+            engine,
+        })
     }
 
     /// These flags are reserved, so that neither they nor their variables are ignored in silence.
     fn refuse_what_is_not_built(&self) -> Result<()> {
         let reserved = [
-            (self.flight_listen.is_some(), "flight-listen", "Arrow Flight"),
-            (self.config.is_some(), "config", "a configuration file"),
-            (self.advertise.is_some(), "advertise", "clusters"),
             (self.scrape_config.is_some(), "scrape-config", "scraping"),
             (!self.rules.is_empty(), "rules", "rules"),
             (!self.alertmanager.is_empty(), "alertmanager", "alerting"),
@@ -126,7 +173,7 @@ impl ServerOptions {
 
 pub fn folder(text: &str) -> Result<PathBuf> {
     match text.split_once("://") {
-        Some((scheme, _)) => bail!("this version does not support {scheme}:// URLs: give a local folder"),
+        Some((scheme, _)) => bail!("give a local folder, not a {scheme}:// URL"),
         None if text.is_empty() => bail!("give a folder"),
         None => Ok(text.into()),
     }
@@ -139,12 +186,17 @@ fn address(text: &str) -> Result<SocketAddr> {
     addresses.min_by_key(SocketAddr::is_ipv6).context("the host has no address")
 }
 
+fn advertised(text: &str) -> Result<Advertised> {
+    let bare =
+        text.trim().parse::<Ipv6Addr>().map_or(text.trim().to_owned(), |address| format!("[{address}]"));
+    let is_sound =
+        |at: &Authority| !at.host().is_empty() && (at.as_str() == at.host() || at.port_u16().is_some());
+    let authority = bare.parse().ok().filter(is_sound).filter(|_| !bare.contains('@'));
+    authority.map(Advertised).context("expected HOST or HOST:PORT")
+}
+
 pub fn duration(text: &str) -> Result<Interval> {
-    match parse_duration(text.trim()) {
-        Ok(interval) if interval.0 > 0 => Ok(interval),
-        Ok(_) => bail!("must be longer than zero"),
-        Err(cause) => bail!("{cause}; expected a duration such as 30s, 12h or 90d"),
-    }
+    Period::try_from(text.to_owned()).map(|period| period.0).map_err(|cause| anyhow!(cause))
 }
 
 fn size(text: &str) -> Result<usize> {

@@ -1,20 +1,16 @@
 //! `luciola query`: asks a server, and prints the answer.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde::Deserialize;
-use ureq::http::Uri;
 
+use super::client::Client;
 use super::options::duration;
 use super::{print, table};
 use crate::model::{Interval, Timestamp};
 
-pub const DEFAULT_URL: &str = "http://127.0.0.1:9090";
 /// About how many points a series gets when no step is given.
 const DEFAULT_POINTS: i64 = 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(after_help = "A TIME is RFC 3339, seconds since 1970, `now`, or a time ago such as -6h.")]
@@ -22,9 +18,8 @@ pub struct Query {
     /// The PromQL query
     #[arg(allow_negative_numbers = true)]
     query: String,
-    /// The server, with any workspace prefix
-    #[arg(long, env = "LUCIOLA_URL", default_value = DEFAULT_URL, value_parser = server_url)]
-    url: Uri,
+    #[command(flatten)]
+    client: Client,
     /// Evaluate at this instant [default: now]
     #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true, conflicts_with = "start")]
     time: Option<Timestamp>,
@@ -76,14 +71,7 @@ impl Query {
             (false, Some(_)) => "query_range",
             (false, None) => "query",
         };
-        let url = format!("{}/api/v1/{route}", self.url.to_string().trim_end_matches('/'));
-        let is_local = matches!(self.url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
-        let response = config.build().new_agent().post(&url).send_form(self.form());
-        let response = response.with_context(|| format!("cannot reach {} (see --url)", self.url))?;
+        let (url, response) = (self.client.url_of(route), self.client.post(route, self.form())?);
         let status = response.status();
         let reply = serde_json::from_reader(std::io::BufReader::new(response.into_body().into_reader()));
         reply.with_context(|| format!("{url} answered {status}, but not in Prometheus' JSON"))
@@ -103,14 +91,6 @@ impl Query {
         }
         form
     }
-}
-
-fn server_url(text: &str) -> Result<Uri> {
-    let url: Uri = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }?;
-    if url.scheme_str() != Some("http") {
-        bail!("this version supports only http:// URLs");
-    }
-    Ok(url)
 }
 
 fn this_second() -> Timestamp {

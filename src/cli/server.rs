@@ -1,6 +1,7 @@
-//! A server's life: open the store, listen, answer until a signal, and close.
+//! A server's life: open the store, join the cluster, listen, answer until a signal, and leave.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,21 +10,26 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::options::{Serve, Settings};
-use crate::api::App;
+use super::config::Config;
+use super::options::{DEFAULT_FLIGHT_LISTEN, Serve, Settings};
+use crate::api::{App, Tls};
+use crate::cluster::{Cluster, Members};
 use crate::promql::Engine;
-use crate::storage::Store;
+use crate::storage::{Location, Store};
 
 /// How long requests under way may take to finish after a signal.
 const GRACE: Duration = Duration::from_secs(10);
+const RELOAD_PERIOD: Duration = Duration::from_secs(5);
 
-/// A server that holds its store and its port, and does not answer yet.
+/// A server that holds its store and its ports, and does not answer HTTP yet.
 pub struct Server {
     pub app: Arc<App>,
     pub address: SocketAddr,
+    pub flight_address: SocketAddr,
     /// Cancelled by SIGTERM or SIGINT.
     pub stopping: CancellationToken,
     listener: TcpListener,
+    tls: Option<Tls>,
 }
 
 pub fn serve(options: Serve) -> Result<()> {
@@ -32,41 +38,109 @@ pub fn serve(options: Serve) -> Result<()> {
 
 /// Opens a server, lends it to `work`, and closes its store whatever came of that.
 pub fn run(settings: Settings, work: impl AsyncFnOnce(Server) -> Result<()>) -> Result<()> {
-    let Settings { listen, store, engine } = settings;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("luciola-io")
         .enable_all()
         .build()
         .context("cannot start threads")?;
-    let engine = Engine::new(engine).context("cannot start the query engine")?;
+    let engine = Engine::new(settings.engine.clone()).context("cannot start the query engine")?;
     let result = runtime.block_on(async {
         let stopping = watch_signals().context("cannot watch for signals")?;
-        let (folder, memory) = (store.folder.display().to_string(), store.memory);
-        let budget = bytesize::ByteSize(memory as u64);
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), data = folder, memory = %budget, "starting");
-        let store = Store::open(store).await.context("cannot start")?;
-        let app = App::new(store, engine, memory).context("cannot start threads")?;
+        let (listen, tls) = (settings.listen, settings.config.tls.clone().map(|tls| tls.0));
+        let budget = bytesize::ByteSize(settings.store.memory as u64);
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %settings.data, memory = %budget, "starting");
+        let flight = bind_flight(settings.flight_listen).await?;
+        let flight_address = flight.local_addr()?;
+        let app = open(settings, engine, flight_address).await.context("cannot start")?;
+        // It stays up through the last flush, so that other nodes can read this one's heads until then.
+        let grpc = tokio::spawn(app.clone().serve_grpc(flight, tls.clone()));
         let worked = async {
             let listener = TcpListener::bind(listen).await;
             let listener = listener.with_context(|| format!("cannot listen on {listen} (see --listen)"))?;
-            work(Server { app: app.clone(), address: listener.local_addr()?, stopping, listener }).await
+            let address = listener.local_addr()?;
+            work(Server { app: app.clone(), address, flight_address, stopping, listener, tls }).await
         };
-        let worked = worked.await;
-        let closed =
-            app.store().close().await.context("cannot flush; acknowledged samples remain in the log");
+        let worked = tokio::select! {
+            worked = worked => worked,
+            ended = grpc => ended?.context("cannot serve Flight"),
+        };
+        let closed = app.cluster().leave().await.context("cannot flush; acknowledged samples remain in the log");
         worked.and(closed).inspect(|()| tracing::info!("stopped"))
     });
     runtime.shutdown_background();
     result
 }
 
+async fn bind_flight(wanted: Option<SocketAddr>) -> Result<TcpListener> {
+    let address = wanted.unwrap_or(DEFAULT_FLIGHT_LISTEN);
+    let mut bound = TcpListener::bind(address).await;
+    if bound.is_err() && wanted.is_none() {
+        tracing::warn!("{address} is taken, so Flight gets another port (see --flight-listen)");
+        bound = TcpListener::bind((address.ip(), 0)).await;
+    }
+    bound.with_context(|| format!("cannot listen on {address} (see --flight-listen)"))
+}
+
+async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<Arc<App>> {
+    let Settings { data, advertise, cache_bytes, config, config_file, store: mut options, .. } = settings;
+    let (memory, mut members) = (options.memory, None);
+    match &data {
+        Location::Folder(folder) => options.folder = folder.clone(),
+        Location::Bucket { .. } => {
+            let bucket = data.connect()?.with_cache(cache_bytes)?;
+            let address =
+                advertise.map_or(flight.to_string(), |advertise| advertise.with_default_port(flight.port()));
+            let joined = Members::join(bucket.clone(), address, config.tls.map(|tls| tls.1)).await?;
+            options.bucket = Some((bucket, members.insert(joined).clone()));
+        }
+    }
+    let store = Arc::new(Store::open(options).await?);
+    for (id, settings) in config.workspaces {
+        store.create(&id, settings).await?;
+    }
+    let app = App::new(store.clone(), Cluster::start(store, members, memory), engine, memory)?;
+    app.access().set_tokens(config.tokens);
+    if let Some(path) = config_file.filter(|_| !app.access().is_open()) {
+        tokio::spawn(reload_tokens(app.clone(), path));
+    }
+    Ok(app)
+}
+
+/// A file that is broken, or half written, must neither open the server nor lock everybody out.
+async fn reload_tokens(app: Arc<App>, path: PathBuf) {
+    let mut last_error = None;
+    loop {
+        tokio::time::sleep(RELOAD_PERIOD).await;
+        let error = match Config::load(&path) {
+            Ok(config) if config.tokens.is_empty() => Some("the configuration file has no tokens".to_owned()),
+            Ok(config) => {
+                if app.access().set_tokens(config.tokens) {
+                    tracing::info!("read new tokens");
+                }
+                None
+            }
+            Err(error) => Some(format!("{error:#}")),
+        };
+        if error.is_some() && error != last_error {
+            tracing::warn!(error, "keeping the tokens as they were");
+        }
+        last_error = error;
+    }
+}
+
 impl Server {
     pub async fn answer(self) -> Result<()> {
-        if !self.address.ip().to_canonical().is_loopback() {
+        let is_remote =
+            [self.address, self.flight_address].iter().any(|at| !at.ip().to_canonical().is_loopback());
+        if is_remote && self.app.access().is_open() {
             tracing::warn!("anyone who can connect may read, write and delete: no credentials are checked");
+        } else if is_remote && self.tls.is_none() {
+            tracing::warn!("tokens cross the network unencrypted: see tls in --config");
         }
-        tracing::info!("listening on http://{}", self.address);
-        let serving = self.app.serve(self.listener, self.stopping.clone().cancelled_owned());
+        let (http, grpc) = if self.tls.is_some() { ("https", "grpc+tls") } else { ("http", "grpc") };
+        tracing::info!("Flight is at {grpc}://{}", self.flight_address);
+        tracing::info!("listening on {http}://{}", self.address);
+        let serving = self.app.serve(self.listener, self.tls, self.stopping.clone().cancelled_owned());
         let out_of_patience = async {
             self.stopping.cancelled().await;
             tokio::time::sleep(GRACE).await;

@@ -10,7 +10,7 @@ use super::head::Head;
 use super::log::bucket::Replay;
 use super::objects::Objects;
 use super::part::{Extent, File};
-use super::store::WORKSPACES;
+use super::store::{PARTITION_LABEL, WORKSPACES};
 use super::{Result, StorageError, blobs, flush, recovery};
 use crate::model::WorkspaceId;
 
@@ -31,12 +31,7 @@ pub async fn workspaces_in(store: &Objects) -> Result<Vec<WorkspaceId>> {
 
 /// The copy holds every sample that was acknowledged before the call, and appears all at once.
 /// `None` where the source has no such workspace.
-pub async fn copy_workspace(
-    from: &Objects,
-    to: &Objects,
-    id: &WorkspaceId,
-    label: &str,
-) -> Result<Option<Copied>> {
+pub async fn copy_workspace(from: &Objects, to: &Objects, id: &WorkspaceId) -> Result<Option<Copied>> {
     let folder = format!("{WORKSPACES}/{id}");
     let source = Arc::new(from.within(&folder)?);
     let Some(mut catalog) = Catalog::open(source.clone()).await?.filter(|c| !c.contents.is_deleted) else {
@@ -51,7 +46,7 @@ pub async fn copy_workspace(
     let mut round = 1;
     let contents = loop {
         let number = catalog.contents.number;
-        match copy_once(&mut catalog, &target, label).await {
+        match copy_once(&mut catalog, &target).await {
             Ok(contents) => break contents,
             Err(error) => {
                 reopen(&mut catalog).await?;
@@ -87,7 +82,7 @@ async fn reopen(catalog: &mut Catalog) -> Result<()> {
     Ok(())
 }
 
-async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>, label: &str) -> Result<Contents> {
+async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>) -> Result<Contents> {
     let (source, before) = (catalog.objects.clone(), catalog.contents.clone());
     // The logs first: whatever leaves them meanwhile is in the later catalog.
     let mut heads: Vec<(Option<&str>, Arc<Head>)> = vec![];
@@ -132,7 +127,7 @@ async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>, label: &str) ->
         files.filter(|(name, extent)| !is_present(name, extent)).map(|file| copy_file(&source, target, file));
     stream::iter(copies.collect::<Vec<_>>()).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
 
-    let entry = flush::into_parts(target, label, &contents, &heads).await?;
+    let entry = flush::into_parts(target, PARTITION_LABEL, &contents, &heads).await?;
     contents.parts.extend(entry.added.into_iter().map(Arc::new));
     contents.parts.sort_by_key(|part| part.range.min);
     contents.metadata.extend(entry.metadata);

@@ -55,7 +55,7 @@ pub use peers::{NodeId, Peers, Shard, write_request};
 pub use scan::Scan;
 pub use selection::{Selection, Streams};
 pub use series::{ClockId, Integers, SeriesData, Values};
-pub use settings::WorkspaceSettings;
+pub use settings::{Period, WorkspaceSettings};
 pub use snapshot::{Projection, Snapshot};
 pub use store::{Store, StoreOptions};
 pub use usage::Usage;

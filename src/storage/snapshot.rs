@@ -76,7 +76,9 @@ impl Snapshot {
             }
         };
         self.find(selectors, range, streams, add).await?;
-        Ok((labels, selection.finish(self.cache.objects.clone(), self.kept(range), streams)))
+        let selection = selection.finish(self.cache.objects.clone(), self.kept(range), streams);
+        self.reach.count(&selection);
+        Ok((labels, selection))
     }
 
     fn kept(&self, range: TimeRange) -> TimeRange {

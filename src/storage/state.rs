@@ -56,6 +56,7 @@ pub struct State {
     pub cache: Arc<IndexCache>,
     pub head_share: Share,
     pub counters: Counters,
+    pub selected_samples: Arc<AtomicU64>,
     pub replays: Replays,
     /// Told when a head has been closed.
     pub flush_wanted: Notify,
@@ -93,6 +94,7 @@ impl State {
             head_share: settings.heads.share(),
             settings,
             counters: Counters::default(),
+            selected_samples: Arc::default(),
             replays: Replays::default(),
             flush_wanted: Notify::new(),
             stopping: AtomicBool::new(false),

@@ -18,6 +18,7 @@ use super::{Result, StorageError, WorkspaceSettings, recovery};
 use crate::model::{Interval, WorkspaceId};
 
 pub(super) const WORKSPACES: &str = "workspaces";
+pub(super) const PARTITION_LABEL: &str = "job";
 const PROBE: &str = "cluster/probe";
 
 pub struct StoreOptions {
@@ -41,7 +42,7 @@ impl StoreOptions {
             bucket: None,
             memory: 4 << 30,
             retention: None,
-            partition_label: "job".to_owned(),
+            partition_label: PARTITION_LABEL.to_owned(),
             max_active_series: 50_000_000,
             flush_bytes: None,
         }

@@ -116,7 +116,7 @@ impl Workspace {
         };
         let logs: Vec<_> = snapshot.contents.logs.iter().map(|(id, log)| (id.clone(), log.owner)).collect();
         drop(snapshot);
-        let flushes: Vec<_> = logs.into_iter().map(|log| flush_log(log)).collect();
+        let flushes: Vec<_> = logs.into_iter().map(flush_log).collect();
         futures::future::try_join_all(flushes).await?;
         if self.state.objects.is_bucket() { self.state.refresh().await } else { self.flush_here().await }
     }

@@ -28,8 +28,10 @@ fn flags_that_cannot_be_honoured_are_errors() {
         command
     };
     for (flags, cause) in [
-        (["--data", "s3://bucket/metrics"], "does not support s3://"),
-        (["--flight-listen", "127.0.0.1:0"], "does not support Arrow Flight"),
+        (["--data", "ftp://bucket/metrics"], "ftp:// is not supported"),
+        (["--advertise", "node-1"], "need a bucket"),
+        (["--advertise", "node-1:port"], "HOST or HOST:PORT"),
+        (["--flight-listen", "0.0.0.0:0"], "--allow-remote-without-credentials"),
         (["--listen", "0.0.0.0:0"], "--allow-remote-without-credentials"),
         (["--listen", "9090"], "HOST:PORT"),
         (["--memory", "8"], "at least 64MiB"),
@@ -40,7 +42,7 @@ fn flags_that_cannot_be_honoured_are_errors() {
     ] {
         fails(&mut serve(&flags), cause);
     }
-    fails(serve(&[]).env("LUCIOLA_CONFIG", "luciola.yml"), "LUCIOLA_CONFIG");
+    fails(serve(&[]).env("LUCIOLA_CONFIG", "luciola.yml"), "cannot read luciola.yml");
     fails(&mut serve(&["--listen", "0.0.0.0:0", "--allow-remote-without-credentials"]), "as the data folder");
 }
 

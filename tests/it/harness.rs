@@ -19,6 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub fn luciola(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_luciola"));
     command.args(arguments).env_clear();
+    // With no credentials, an S3 client would ask the cloud's metadata address for some.
+    command.env("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
+    command.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
     command
 }
 

@@ -18,7 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::options::{self, ServerOptions};
 use super::server::{self, Server};
 use crate::model::{Interval, TimeRange, Timestamp, WorkspaceId};
-use crate::storage::{Sink, Source, Workspace};
+use crate::storage::{Location, Sink, Source, Workspace};
 use fleet::Fleet;
 
 const HISTORY_SCRAPE: Interval = Interval::SECOND.times(30);
@@ -49,7 +49,7 @@ pub fn run(demo: Demo) -> Result<()> {
             (temporary.path().to_owned(), Some(temporary))
         }
     };
-    server::run(demo.server.settings(folder)?, async |server: Server| {
+    server::run(demo.server.settings(Location::Folder(folder))?, async |server: Server| {
         let workspace =
             server.app.store().workspace(&WorkspaceId::default()).context("no default workspace")?;
         ensure!(

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use indicatif::HumanCount;
 
 use super::schedule::GPUS_PER_NODE;
-use crate::cli::query::DEFAULT_URL;
+use crate::cli::client::DEFAULT_URL;
 
 /// The question, further flags, and the query.
 const QUESTIONS: [(&str, &str, &str); 9] = [

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,7 +21,7 @@ use crate::storage::head::Head;
 use crate::storage::log::bucket::Replay;
 use crate::storage::snapshot::Snapshot;
 use crate::storage::state::State;
-use crate::storage::{Result, StorageError, Streams};
+use crate::storage::{Result, Selection, StorageError, Streams};
 
 const LOGS_AT_ONCE: usize = 32;
 
@@ -30,6 +31,15 @@ pub struct Reach {
     pub shard: Option<Arc<Shard>>,
     elsewhere: Option<Arc<Elsewhere>>,
     labels_only: bool,
+    selected_samples: Arc<AtomicU64>,
+}
+
+impl Reach {
+    /// Adds to the workspace's usage.
+    pub fn count(&self, selection: &Selection) {
+        self.selected_samples
+            .fetch_add(if self.labels_only { 0 } else { selection.weight() }, Ordering::Relaxed);
+    }
 }
 
 struct Elsewhere {
@@ -61,6 +71,7 @@ impl Snapshot {
         state.refresh().await?;
         state.life()?;
         let (mut snapshot, own) = state.snapshot_and_log();
+        snapshot.reach.selected_samples = state.selected_samples.clone();
         let others = snapshot.contents.logs.iter().filter(|log| Some(log.0) != own.as_ref());
         let logs: Vec<_> = others.map(|(id, log)| (id.clone(), log.owner)).collect();
         snapshot.reach.elsewhere =

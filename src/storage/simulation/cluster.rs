@@ -154,7 +154,7 @@ struct Backup(Objects);
 impl Source for Backup {
     async fn snapshot(&self) -> Result<Snapshot> {
         let copy = Objects::bucket(Arc::new(InMemory::new()));
-        copy_workspace(&self.0, &copy, &WorkspaceId::default(), "job").await?;
+        copy_workspace(&self.0, &copy, &WorkspaceId::default()).await?;
         open(copy, Arc::new(peers::Alone)).await?.1.snapshot().await
     }
 }

@@ -1,0 +1,31 @@
+//! The certificate that both listeners show.
+
+use std::sync::Arc;
+
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+#[derive(Clone)]
+pub struct Tls {
+    pub(super) certificates: Vec<u8>,
+    pub(super) key: Vec<u8>,
+    pub(super) acceptor: TlsAcceptor,
+}
+
+impl Tls {
+    /// Both are PEM. No error quotes the key.
+    pub fn new(certificates: Vec<u8>, key: Vec<u8>) -> Result<Tls, String> {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&certificates).collect();
+        let chain =
+            chain.ok().filter(|chain| !chain.is_empty()).ok_or("cert_file holds no PEM certificate")?;
+        let private =
+            PrivateKeyDer::from_pem_slice(&key).map_err(|_| "key_file holds no unencrypted PEM key")?;
+        let config = ServerConfig::builder_with_provider(Arc::new(crate::cluster::cryptography()))
+            .with_safe_default_protocol_versions()
+            .and_then(|config| config.with_no_client_auth().with_single_cert(chain, private));
+        let config = config.map_err(|error| format!("key_file does not go with cert_file: {error}"))?;
+        Ok(Tls { certificates, key, acceptor: TlsAcceptor::from(Arc::new(config)) })
+    }
+}

@@ -1,0 +1,65 @@
+//! How the commands that ask a server reach it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use ureq::Body;
+use ureq::http::{Response, Uri};
+use ureq::tls::{Certificate, TlsConfig};
+
+pub const DEFAULT_URL: &str = "http://127.0.0.1:9090";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub struct Client {
+    /// The server, with any workspace prefix. For a private authority, set SSL_CERT_FILE
+    #[arg(long, env = "LUCIOLA_URL", default_value = DEFAULT_URL, value_parser = server_url)]
+    pub url: Uri,
+    /// A token, if the server asks for one
+    #[arg(long, env = "LUCIOLA_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+impl Client {
+    pub fn url_of(&self, route: &str) -> String {
+        format!("{}/api/v1/{route}", self.url.to_string().trim_end_matches('/'))
+    }
+
+    /// Any status is a reply.
+    pub fn post<'a>(
+        &self,
+        route: &str,
+        form: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> Result<Response<Body>> {
+        let mut request = self.agent().post(self.url_of(route));
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {}", token.trim()));
+        }
+        request.send_form(form).with_context(|| format!("cannot reach {} (see --url)", self.url))
+    }
+
+    fn agent(&self) -> ureq::Agent {
+        let is_local = matches!(self.url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let mut config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
+        let _ = crate::cluster::cryptography().install_default();
+        // Reading the system's authorities takes longer than most queries.
+        let roots = if self.url.scheme_str() == Some("https") {
+            rustls_native_certs::load_native_certs().certs
+        } else {
+            vec![]
+        };
+        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+        config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
+        config.build().new_agent()
+    }
+}
+
+fn server_url(text: &str) -> Result<Uri> {
+    let url: Uri = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }?;
+    ensure!(matches!(url.scheme_str(), Some("http" | "https")), "expected an http:// or https:// URL");
+    Ok(url)
+}

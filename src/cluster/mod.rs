@@ -1,0 +1,171 @@
+//! What makes processes on one bucket a cluster: who the members are, which of them holds a series,
+//! which replica of an HA pair is kept, and how a query is shared out. A process on a folder is a
+//! cluster of one. It may call `sql`, `promql`, `storage` and `model`.
+//!
+//! Nothing here decides what is stored or read: that rests on the catalog and the logs in `storage`.
+
+mod leases;
+mod members;
+mod peer;
+mod replicas;
+mod routing;
+mod service;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_util::sync::CancellationToken;
+
+pub use self::members::{Member, Members};
+use self::replicas::{Heard, Replicas};
+use crate::model::{WorkspaceId, WriteBatch};
+use crate::storage::{NodeId, Result, Store, Workspace};
+
+const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Cluster {
+    store: Arc<Store>,
+    /// `None` on a folder.
+    members: Option<Arc<Members>>,
+    replicas: Replicas,
+    stop: CancellationToken,
+}
+
+/// What a node answers a ping with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Status {
+    id: NodeId,
+    is_leaving: bool,
+    workspaces: BTreeMap<WorkspaceId, WorkspaceStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct WorkspaceStatus {
+    active_series: usize,
+    catalog_number: u64,
+    replicas: Vec<Heard>,
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the bucket's client and tonic are built on it"
+)]
+pub fn cryptography() -> CryptoProvider {
+    ring::default_provider()
+}
+
+impl Cluster {
+    /// `memory` is the whole process's budget.
+    pub fn start(store: Arc<Store>, members: Option<Arc<Members>>, memory: usize) -> Arc<Cluster> {
+        let replicas = Replicas::new(memory / 16);
+        let cluster = Arc::new(Cluster { store, members, replicas, stop: CancellationToken::new() });
+        cluster.every(GOSSIP_PERIOD, |cluster| async move { cluster.tend_replicas().await });
+        if let Some(members) = cluster.members.clone() {
+            cluster.every(GOSSIP_PERIOD, move |cluster| {
+                members.peers().into_iter().for_each(|peer| drop(tokio::spawn(cluster.clone().ping(peer))));
+                std::future::ready(())
+            });
+            cluster.every(DISCOVERY_PERIOD, |cluster| async move {
+                if let Err(error) = cluster.store.discover().await {
+                    tracing::warn!(%error, "cannot look for new workspaces");
+                }
+            });
+        }
+        cluster
+    }
+
+    fn every<F: Future<Output = ()> + Send>(
+        self: &Arc<Cluster>,
+        period: Duration,
+        work: impl Fn(Arc<Cluster>) -> F + Send + 'static,
+    ) {
+        let cluster = self.clone();
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
+            loop {
+                work(cluster.clone()).await;
+                tokio::time::sleep(period).await;
+            }
+        }));
+    }
+
+    /// Returns once the batch is durable, on whichever nodes its series fall to.
+    pub async fn write(&self, workspace: &Workspace, batch: WriteBatch) -> Result<()> {
+        let (batch, kept) = self.replicas.filter(workspace, batch).await?;
+        routing::write(self.members.as_deref(), workspace, batch).await?;
+        self.replicas.hear(workspace, kept);
+        Ok(())
+    }
+
+    async fn tend_replicas(&self) {
+        for workspace in self.store.workspaces() {
+            for (batch, kept) in self.replicas.release(&workspace) {
+                match routing::write(self.members.as_deref(), &workspace, batch).await {
+                    Ok(()) => self.replicas.hear(&workspace, vec![kept]),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot store what a standby sent before its election")
+                    }
+                }
+            }
+        }
+    }
+
+    async fn ping(self: Arc<Cluster>, peer: Arc<peer::Peer>) {
+        let Some(members) = &self.members else { return };
+        for (id, theirs) in
+            peer.ping(&members.lease).await.map(|status| status.workspaces).unwrap_or_default()
+        {
+            let Some(workspace) = self.store.workspace(&id) else {
+                let _ = self.store.find(&id).await;
+                continue;
+            };
+            if workspace.catalog_number() < theirs.catalog_number {
+                let _ = workspace.refresh().await;
+            }
+            self.replicas.hear(&workspace, theirs.replicas);
+        }
+    }
+
+    fn status(&self, members: &Members) -> Status {
+        let describe = |workspace: Arc<Workspace>| {
+            let (active_series, catalog_number) = (workspace.active_series(), workspace.catalog_number());
+            let replicas = self.replicas.heard(&workspace);
+            (workspace.id().clone(), WorkspaceStatus { active_series, catalog_number, replicas })
+        };
+        let workspaces = self.store.workspaces().into_iter().map(describe).collect();
+        Status { id: members.lease.id, is_leaving: self.stop.is_cancelled(), workspaces }
+    }
+
+    /// This node first. Empty on a folder.
+    pub fn members(&self) -> Vec<Member> {
+        self.members.as_ref().map_or(vec![], |members| members.list())
+    }
+
+    /// In all nodes' heads, as last heard.
+    pub fn active_series(&self, workspace: &Workspace) -> usize {
+        let elsewhere = self.members.as_ref().map_or(0, |members| members.active_series(workspace.id()));
+        workspace.active_series() + elsewhere
+    }
+
+    pub fn standby_samples(&self) -> u64 {
+        self.replicas.standby_samples()
+    }
+
+    /// The bytes that this node has sent to and received from the peers it called.
+    pub fn peer_bytes(&self) -> u64 {
+        self.members.as_ref().map_or(0, |members| members.dialer.bytes())
+    }
+
+    /// Tells the others to send no more work here, flushes, and gives up the lease.
+    pub async fn leave(&self) -> Result<()> {
+        self.stop.cancel();
+        let closed = self.store.close().await;
+        if let Some(members) = &self.members {
+            members.leave().await;
+        }
+        closed
+    }
+}

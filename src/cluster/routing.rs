@@ -1,0 +1,58 @@
+//! Sends each series to the node that its scrape target falls to, so that each head holds a share.
+//! This is only for locality: a series that lands on two nodes is merged when it is read.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::Members;
+use crate::model::{BatchSeries, LabelsRef, WriteBatch};
+use crate::storage::{Result, Sink, StorageError, Workspace, write_request};
+
+pub async fn write(members: Option<&Members>, workspace: &Workspace, batch: WriteBatch) -> Result<()> {
+    if batch.is_empty() {
+        return Ok(());
+    }
+    let Some(ring) = members.map(Members::ring).filter(|ring| ring.0.len() > 1) else {
+        return workspace.write(batch).await;
+    };
+    let mut shares: Vec<Vec<BatchSeries>> = ring.0.iter().map(|_| vec![]).collect();
+    let mut last = None;
+    for series in batch.series() {
+        let hash = target_hash(series.labels);
+        let place =
+            last.filter(|&(known, _)| known == hash).map_or_else(|| ring.place_of(hash), |last| last.1);
+        last = Some((hash, place));
+        shares[place].push(series);
+    }
+    let batch = &batch;
+    let writes = ring.0.iter().zip(&shares).map(|((_, peer), share)| async move {
+        let mut own = WriteBatch::default();
+        match peer {
+            None => own.metadata = batch.metadata.clone(),
+            Some(_) if share.is_empty() => {}
+            Some(peer) => match peer.ask(workspace.id(), write_request(share)).await {
+                Err(StorageError::Unavailable(cause)) => {
+                    tracing::debug!(cause, "keeping another node's series")
+                }
+                answered => return answered.map(drop),
+            },
+        }
+        share.iter().for_each(|series| own.push_series(series.labels, series, |_| true));
+        if own.is_empty() { Ok(()) } else { workspace.write(own).await }
+    });
+    let mut outcomes = futures::future::join_all(writes.collect::<Vec<_>>()).await;
+    // A limit tells the sender not to retry, which is only right if all the rest is stored.
+    outcomes.sort_by_key(|outcome| matches!(outcome, Err(StorageError::Limit(_))));
+    outcomes.into_iter().collect()
+}
+
+fn target_hash(labels: LabelsRef) -> u64 {
+    let mut instance = None;
+    for (name, value) in labels.iter() {
+        match (name, instance) {
+            ("instance", _) => instance = Some(xxh3_64(value.as_bytes())),
+            ("job", Some(instance)) => return xxh3_64_with_seed(value.as_bytes(), instance),
+            _ => {}
+        }
+    }
+    instance.unwrap_or_else(|| xxh3_64(labels.encoded()))
+}

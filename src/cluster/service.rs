@@ -1,0 +1,65 @@
+//! Answers other nodes. Every call must carry the cluster's secret; no user's token will do.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Path, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use bytes::Bytes;
+
+use super::leases::Lease;
+use super::{Cluster, Members};
+use crate::model::WorkspaceId;
+use crate::storage::{Result, StorageError};
+
+pub const PING: &str = "/luciola.peer.v1/ping";
+pub const ASK: &str = "/luciola.peer.v1/ask";
+
+type Node = (Arc<Cluster>, Arc<Members>);
+
+impl Cluster {
+    /// For the Flight listener. Empty on a folder.
+    pub fn routes(self: &Arc<Cluster>) -> Router {
+        let Some(members) = self.members.clone() else { return Router::new() };
+        Router::new()
+            .route(PING, post(ping))
+            .route(&format!("{ASK}/{{workspace}}"), post(ask))
+            .with_state((self.clone(), members.clone()))
+            .route_layer(DefaultBodyLimit::disable())
+            .route_layer(from_fn_with_state(members, require_secret))
+    }
+}
+
+async fn require_secret(State(members): State<Arc<Members>>, request: Request, next: Next) -> Response {
+    if !members.dialer.admits(request.headers().get(header::AUTHORIZATION)) {
+        return tonic::Status::unauthenticated("only the nodes of this cluster may call this").into_http();
+    }
+    next.run(request).await
+}
+
+async fn ping(State((cluster, members)): State<Node>, lease: Bytes) -> Response {
+    let met = serde_json::from_slice(&lease).map(|lease: Lease| {
+        // A node may be told another's address that leads back to itself.
+        (lease.id != members.lease.id).then(|| members.meet(lease))
+    });
+    let status = met.and_then(|_| serde_json::to_vec(&cluster.status(&members)));
+    reply(status.map(Bytes::from).map_err(|error| StorageError::Unavailable(error.to_string())))
+}
+
+async fn ask(
+    State((cluster, _)): State<Node>,
+    Path(workspace): Path<WorkspaceId>,
+    request: Bytes,
+) -> Response {
+    reply(async { cluster.store.find(&workspace).await?.answer(request).await }.await)
+}
+
+fn reply(outcome: Result<Bytes>) -> Response {
+    match outcome {
+        Ok(body) => ([(header::CONTENT_LENGTH, body.len())], body).into_response(),
+        Err(error) => (StatusCode::CONFLICT, serde_json::to_vec(&error).unwrap_or_default()).into_response(),
+    }
+}
