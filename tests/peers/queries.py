@@ -174,6 +174,14 @@ class Generator:
             (5, lambda: call(PICKING_WINDOWS, exact)),
             (3, lambda: call(EXACT_WINDOWS, True)),
             (0.4, lambda: call("absent_over_time", False)),
+            (0.6, lambda: call("ts_of_min_over_time ts_of_max_over_time ts_of_last_over_time", True)),
+            (0.4 * free, lambda: compose("mad_over_time($)", self.window("util power noise"), rounded=True)),
+            (
+                0.4 * free,
+                lambda: compose(
+                    "double_exponential_smoothing($, 0.3, 0.6)", self.matrix(depth, True), rounded=True
+                ),
+            ),
             (4 * free, lambda: call(SUMMING_WINDOWS, False, rounded=True)),
             (4 * free, lambda: call(SPREAD_WINDOWS, True, rounded=True)),
             (

@@ -118,9 +118,9 @@ class Launcher:
         self.started.append(server)
         return server
 
-    def luciola(self) -> Server:
+    def luciola(self, *flags: str) -> Server:
         server = Server(self.new_folder("luciola"))
-        return self._start(server, required_path("LUCIOLA"), "serve", "--listen", server.address)
+        return self._start(server, required_path("LUCIOLA"), "serve", "--listen", server.address, *flags)
 
     def prometheus(self, config: Callable[[Server], dict] = lambda _: {}, *flags: str) -> Server:
         server = Server(self.new_folder("prometheus"))
@@ -137,6 +137,7 @@ class Launcher:
             # One long head, which takes old samples series by series.
             "--storage.tsdb.min-block-duration=30d",
             "--storage.tsdb.max-block-duration=30d",
+            "--scrape.discovery-reload-interval=1s",
             "--storage.remote.flush-deadline=2s",
             *flags,
         )

@@ -9,17 +9,19 @@ import pytest
 import versions
 import wire
 from answers import Question, assert_same_answers, difference
-from queries import Generator
+from queries import FLOATS, HISTOGRAMS, Generator
 from relay import ReadRelay
 
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "1"))
 COUNT = int(os.environ.get("DIFFERENTIAL_COUNT", "1000"))
+FEATURES = "--enable-feature=promql-experimental-functions"
 EVERYTHING = Question('{__name__=~".+"}[2d]', awkward.END + awkward.HOUR)
 
 
 @pytest.fixture(scope="module")
 def loaded(launch):
-    prometheus, luciola, rng = launch.prometheus(), launch.luciola(), Random(SEED)
+    prometheus, luciola = launch.prometheus(lambda _: {}, FEATURES), launch.luciola(FEATURES)
+    rng = Random(SEED)
     series = awkward.make(rng)
     wire.write(prometheus, series)
     awkward.load_in_layers(rng, luciola, series)
@@ -38,6 +40,24 @@ def test_generated_queries(loaded):
     assert tally.errors < 0.1 * COUNT
 
 
+def test_queries_are_formatted_alike(loaded):
+    generator = Generator(Random(SEED))
+    for query in (generator.question().query for _ in range(COUNT // 5)):
+        expected, actual = (server.api("format_query", query=query) for server in loaded)
+        assert actual == expected
+
+
+def test_series_and_labels_are_found_alike(loaded):
+    generator = Generator(Random(SEED))
+    for count in [0, *[1, 1, 2] * 10]:
+        match = {"match[]": [generator.series(f"{FLOATS} {HISTOGRAMS}") for _ in range(count)]}
+        for path in ["labels", "label/__name__/values", "label/pod/values", *["series"] * (count > 0)]:
+            expected, actual = (server.api(path, **match) for server in loaded)
+            if path == "series":
+                expected, actual = (sorted(sorted(s.items()) for s in found) for found in (expected, actual))
+            assert actual == expected, (path, match)
+
+
 @pytest.mark.parametrize(
     ("chosen_form", "content_type"),
     [(0, "application/x-protobuf"), (1, "application/x-streamed-protobuf")],
@@ -46,7 +66,8 @@ def test_generated_queries(loaded):
 def test_prometheus_reads_remotely(launch, loaded, chosen_form, content_type):
     prometheus, luciola = loaded
     with ReadRelay(luciola, chosen_form) as relay:
-        reader = launch.prometheus(lambda _: {"remote_read": [{"url": relay.url, "read_recent": True}]})
+        config = {"remote_read": [{"url": relay.url, "read_recent": True}]}
+        reader = launch.prometheus(lambda _: config, FEATURES)
         generator = Generator(Random(SEED + 1))
         names = prometheus.api("label/__name__/values")
         whole = [Question(f'{{"{name}"}}[2d]', EVERYTHING.end) for name in names]
@@ -55,7 +76,7 @@ def test_prometheus_reads_remotely(launch, loaded, chosen_form, content_type):
             Question("increase(sizes[2d])", EVERYTHING.end),
         ]
         questions = whole + resets + [generator.question() for _ in range(50)]
-        # In the unstreamed form Prometheus 3.5 panics on histograms with fractional counts, whoever sends them.
+        # In the unstreamed form, Prometheus 3.5 panics on histograms with fractional counts.
         readable = [question for question in questions if chosen_form or "queue" not in question.query]
         assert_same_answers(readable, prometheus, reader)
     assert relay.content_types == {content_type}

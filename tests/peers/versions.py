@@ -17,7 +17,7 @@ CHANGED = {
     "reset-hint-warning": "combining histograms with conflicting reset hints warns",
     "monotonicity-details": "the note on a repaired classic histogram gives buckets and times",
     "name-in-notes": "the notes of histogram_quantile and histogram_fraction name no metric",
-    "gauge-statistics": "histogram_count and its kin never read buckets, so they find other resets in a gauge",
+    "gauge-statistics": "histogram_count and its kin read no buckets, and so find other resets in a gauge",
 }
 NAMED_IN_NOTE = r'(malformed value of "[^"]*"|#histogram_quantile\)) for metric name "[^"]*"'
 
