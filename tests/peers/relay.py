@@ -59,12 +59,12 @@ class Exporter(Stub):
 class ReadRelay(Stub):
     """Puts one form first in a remote read request: Prometheus has no setting for that."""
 
-    def __init__(self, luciola: Server, form: int) -> None:
-        self.luciola, self.form = luciola, form
+    def __init__(self, store: Server, form: int) -> None:
+        self.store, self.form = store, form
         self.content_types: set[str] = set()
 
     def answer(self, headers: Mapping[str, str], body: bytes) -> Reply:
         request = wire.integer(2, self.form) + bytes(cramjam.snappy.decompress_raw(body))
-        reply = self.luciola.post("/api/v1/read", bytes(cramjam.snappy.compress_raw(request)), wire.HEADERS)
+        reply = self.store.post("/api/v1/read", bytes(cramjam.snappy.compress_raw(request)), wire.HEADERS)
         self.content_types.add(reply.headers["Content-Type"].split(";")[0])
         return reply.status_code, {"Content-Type": reply.headers["Content-Type"]}, reply.content

@@ -15,6 +15,12 @@ from relay import ReadRelay
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "1"))
 COUNT = int(os.environ.get("DIFFERENTIAL_COUNT", "1000"))
 FEATURES = "--enable-feature=promql-experimental-functions"
+# In the unstreamed form Prometheus 3.5 misreads fractional counts, series of two kinds and custom buckets.
+UNREADABLE = {
+    "queue": "queue[2d]",
+    "mixed": "mixed[2d]",
+    "sizes": "histogram_fraction(0.5, 1, last_over_time(sizes[2d]))",
+}
 EVERYTHING = Question('{__name__=~".+"}[2d]', awkward.END + awkward.HOUR)
 
 
@@ -76,10 +82,18 @@ def test_prometheus_reads_remotely(launch, loaded, chosen_form, content_type):
             Question("increase(sizes[2d])", EVERYTHING.end),
         ]
         questions = whole + resets + [generator.question() for _ in range(50)]
-        # In the unstreamed form, Prometheus 3.5 panics on histograms with fractional counts.
-        readable = [question for question in questions if chosen_form or "queue" not in question.query]
+        readable = [q for q in questions if chosen_form or not any(name in q.query for name in UNREADABLE)]
         assert_same_answers(readable, prometheus, reader)
     assert relay.content_types == {content_type}
+
+
+def test_what_is_unreadable_is_so_from_prometheus_too(launch, loaded):
+    prometheus, _ = loaded
+    with ReadRelay(prometheus, 0) as relay:
+        reader = launch.prometheus(lambda _: {"remote_read": [{"url": relay.url, "read_recent": True}]})
+        for question in (Question(query, EVERYTHING.end) for query in UNREADABLE.values()):
+            assert difference(question, question.ask(prometheus), question.ask(reader))
+    assert relay.content_types == {"application/x-protobuf"}
 
 
 def test_the_comparison_sees_differences():

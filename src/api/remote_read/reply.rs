@@ -9,7 +9,7 @@ use super::request::Query;
 use super::{ReadError, ReadReply};
 use crate::ingest::WireHistogram;
 use crate::ingest::protobuf::{put_bytes, put_double, put_integer};
-use crate::model::varint;
+use crate::model::{Histogram, is_stale, varint};
 use crate::storage::{RawReader, RawSeries, Snapshot};
 
 /// What a float sample takes in the unstreamed form. Histograms and labels count by their size.
@@ -45,7 +45,13 @@ pub async fn whole(
     Ok(ReadReply { content_type: "application/x-protobuf", content_encoding: Some("snappy"), body })
 }
 
-fn time_series(series: RawSeries) -> Vec<u8> {
+fn time_series(mut series: RawSeries) -> Vec<u8> {
+    // Prometheus skips samples when it reads a series of both kinds, so the markers must not make it one.
+    if !series.histograms.is_empty() && series.floats.iter().all(|sample| is_stale(sample.1)) {
+        let marker = |(time, sum)| (time, Histogram { sum, ..Histogram::default() });
+        series.histograms.extend(series.floats.drain(..).map(marker));
+        series.histograms.sort_by_key(|sample| sample.0);
+    }
     let (mut message, mut sample) = (series.labels.view().encoded().to_vec(), Vec::new());
     for (time, value) in series.floats {
         sample.clear();

@@ -70,12 +70,13 @@ pub fn read(message: &[u8], series: &mut Series) -> Result<(), IngestError> {
 }
 
 impl WireHistogram {
-    /// Whole counts go as integers, as they came: Prometheus 3.5 cannot read float counts remotely.
+    /// Whole counts go as integers, as they came: Prometheus 3.5 fails on a range of float counts.
+    /// With custom buckets that is the lesser evil, since it would drop the bounds of integer ones.
     pub fn new(time: Timestamp, histogram: Histogram) -> WireHistogram {
         let spans = |spans: &[Span]| {
             spans.iter().map(|&Span { offset, length }| WireSpan { offset, length }).collect()
         };
-        let integers = has_whole_counts(&histogram);
+        let integers = !histogram.has_custom_buckets() && has_whole_counts(&histogram);
         let mut wire = WireHistogram {
             reset_hint: if histogram.is_gauge() { GAUGE_HINT } else { 0 },
             sum: histogram.sum,
@@ -156,7 +157,7 @@ fn accumulate(deltas: &[i64]) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::histogram::testing::exponential;
+    use crate::model::histogram::testing::{custom, exponential};
 
     #[test]
     fn only_whole_counts_that_add_up_go_as_integers() {
@@ -165,6 +166,7 @@ mod tests {
             (of(&[5.0, 2.0, 9.0]), true),
             (of(&[0.5, 1.5]), false),
             (of(&[1e19]), false),
+            (custom(&[1.0], &[2.0]), false),
             (Histogram { count: 4.0, ..of(&[3.0]) }, false),
         ];
         for (histogram, integers) in cases {
