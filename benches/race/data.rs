@@ -99,16 +99,29 @@ impl Fleet {
 
     fn sources(self) -> Vec<Source> {
         let source = |number: u64| {
-            let (slot, noise) = (number % if self.shape == Shape::Small { 2 } else { 8 }, Rng::with_seed(number));
+            let (slot, noise) =
+                (number % if self.shape == Shape::Small { 2 } else { 8 }, Rng::with_seed(number));
             let (metric, kind, job, node) = if self.shape == Shape::Small {
                 let (metric, job) = (number / 2, number / 2 % SMALL_JOBS);
-                (format!("small_{metric}_{}", METRICS[(metric % 3) as usize]), metric % 3, format!("job-{job}"), job)
+                (
+                    format!("small_{metric}_{}", METRICS[(metric % 3) as usize]),
+                    metric % 3,
+                    format!("job-{job}"),
+                    job,
+                )
             } else {
-                (METRICS[(number / 8 % 3) as usize].to_owned(), number / 8 % 3, "gpus".to_owned(), number / 24)
+                (
+                    METRICS[(number / 8 % 3) as usize].to_owned(),
+                    number / 8 % 3,
+                    "gpus".to_owned(),
+                    number / 24,
+                )
             };
             Source { metric, kind, job, node, slot, noise, total: 0.0 }
         };
-        (0..if self.shape == Shape::Small { 2 * SMALL_METRICS } else { 24 * self.nodes }).map(source).collect()
+        (0..if self.shape == Shape::Small { 2 * SMALL_METRICS } else { 24 * self.nodes })
+            .map(source)
+            .collect()
     }
 
     fn scrape(self, source: &mut Source, ticks: std::ops::Range<i64>, out: &mut Vec<TimeSeries>) {
@@ -135,7 +148,9 @@ impl Fleet {
     }
 
     fn value(self, source: &mut Source) -> f64 {
-        let rounded = |value: f64, per_unit: f64| if self.shape == Shape::Doubles { value } else { (value * per_unit).round() / per_unit };
+        let rounded = |value: f64, per_unit: f64| {
+            if self.shape == Shape::Doubles { value } else { (value * per_unit).round() / per_unit }
+        };
         let load = 1.0 - source.noise.f64().powi(4);
         match source.kind {
             0 => rounded(100.0 * load, 1.0),

@@ -51,7 +51,9 @@ fn main() -> Result<ExitCode> {
     let (shape, nodes, hours) = (options.shape, options.nodes, options.hours);
     let fleet = Fleet { shape, nodes, hours, end: options.end.unwrap_or(last_hour) };
     for server in options.servers.iter().filter(|_| !options.no_load) {
-        let samples = fleet.send(|request| server.write(request)).with_context(|| format!("cannot load {}", server.name))?;
+        let samples = fleet
+            .send(|request| server.write(request))
+            .with_context(|| format!("cannot load {}", server.name))?;
         server.settle();
         println!("{}: loaded {samples} samples", server.name);
     }
@@ -61,13 +63,18 @@ fn main() -> Result<ExitCode> {
     let (mut leads, mut wrong) = (vec![], 0);
     for question in if options.kernels { questions::kernels(fleet) } else { questions::usual(fleet) } {
         let (medians, answers) = race(&question, &options)?;
-        let judge = options.servers.iter().position(|server| server.name == "prometheus").filter(|&judge| judge > 0);
+        let judge =
+            options.servers.iter().position(|server| server.name == "prometheus").filter(|&judge| judge > 0);
         let difference = judge.map(|judge| difference(&answers[0], &answers[judge]));
         wrong += usize::from(matches!(difference, Some(Some(_))));
         let verdict = difference.map_or("not judged".to_owned(), |found| found.unwrap_or("right".to_owned()));
         let lead = medians[1..].iter().copied().reduce(f64::min).map(|fastest| fastest / medians[0]);
         let times: String = medians.iter().map(|seconds| format!("{:12.1}", seconds * 1e3)).collect();
-        println!("{:44}{times} {:>7}  {verdict}", question.name, lead.map_or(String::new(), |lead| format!("{lead:.1}x")));
+        println!(
+            "{:44}{times} {:>7}  {verdict}",
+            question.name,
+            lead.map_or(String::new(), |lead| format!("{lead:.1}x"))
+        );
         leads.extend(lead);
     }
     if let Some(least) = leads.iter().copied().reduce(f64::min) {
@@ -83,7 +90,8 @@ fn race(question: &Question, options: &Options) -> Result<(Vec<f64>, Vec<Points>
     for run in 0..options.runs {
         for (server, seconds) in options.servers.iter().zip(&mut seconds) {
             if run == 0 || server.name != "prometheus" || options.servers.len() <= 2 {
-                let (took, body) = server.ask(question).with_context(|| format!("{}: {}", server.name, question.promql))?;
+                let (took, body) =
+                    server.ask(question).with_context(|| format!("{}: {}", server.name, question.promql))?;
                 seconds.push(took);
                 answers.extend((run == 0).then(|| server::points(&body)).transpose()?);
             }
@@ -100,6 +108,7 @@ fn difference(found: &Points, right: &Points) -> Option<String> {
         return Some(format!("WRONG: {} points for {}", found.len(), right.len()));
     }
     let agree = |a: f64, b: f64| a == b || (a - b).abs() <= TOLERANCE * b.abs() || (a.is_nan() && b.is_nan());
-    let (found, right) = found.values().zip(right.values()).find(|(found, right)| !agree(**found, **right))?;
+    let (found, right) =
+        found.values().zip(right.values()).find(|(found, right)| !agree(**found, **right))?;
     Some(format!("WRONG: {found} for {right}"))
 }

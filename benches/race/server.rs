@@ -21,15 +21,23 @@ pub struct Server {
 impl Server {
     pub fn parse(text: &str) -> Result<Server> {
         let (name, url) = text.split_once('=').context("expected NAME=URL")?;
-        let config = ureq::Agent::config_builder().http_status_as_error(false).accept_encoding("identity").proxy(None);
-        Ok(Server { name: name.to_owned(), url: url.trim_end_matches('/').to_owned(), agent: config.build().into() })
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).accept_encoding("identity").proxy(None);
+        Ok(Server {
+            name: name.to_owned(),
+            url: url.trim_end_matches('/').to_owned(),
+            agent: config.build().into(),
+        })
     }
 
     /// Retries while the server is overloaded, as Prometheus does.
     pub fn write(&self, request: &[u8]) -> Result<()> {
         for _ in 0..300 {
             let post = self.agent.post(format!("{}/api/v1/write", self.url));
-            let mut reply = post.header("Content-Type", "application/x-protobuf").header("Content-Encoding", "snappy").send(request)?;
+            let mut reply = post
+                .header("Content-Type", "application/x-protobuf")
+                .header("Content-Encoding", "snappy")
+                .send(request)?;
             match (reply.status().as_u16(), reply.body_mut().read_to_string()?) {
                 (200..300, _) => return Ok(()),
                 (429 | 500.., _) => std::thread::sleep(Duration::from_millis(200)),
@@ -50,7 +58,8 @@ impl Server {
 
     /// The seconds until the reply's last byte, and the reply.
     pub fn ask(&self, question: &Question) -> Result<(f64, Vec<u8>)> {
-        let [start, end, step] = [question.start, question.end, question.step].map(|number| number.to_string());
+        let [start, end, step] =
+            [question.start, question.end, question.step].map(|number| number.to_string());
         let (path, mut form) = match question.step {
             0 => ("query", vec![("time", &end)]),
             _ => ("query_range", vec![("start", &start), ("end", &end), ("step", &step)]),
@@ -70,7 +79,8 @@ pub fn points(body: &[u8]) -> Result<Points> {
     let (reply, mut points): (Value, _) = (serde_json::from_slice(body)?, Points::new());
     for series in reply["data"]["result"].as_array().context("the reply has no result")? {
         let labels: BTreeMap<String, String> = serde_json::from_value(series["metric"].clone())?;
-        for point in series["values"].as_array().map_or(std::slice::from_ref(&series["value"]), Vec::as_slice) {
+        for point in series["values"].as_array().map_or(std::slice::from_ref(&series["value"]), Vec::as_slice)
+        {
             let value = point[1].as_str().context("a point has no value")?.parse()?;
             points.insert((format!("{labels:?}"), point[0].to_string()), value);
         }

@@ -92,6 +92,23 @@ impl<'a> LabelsRef<'a> {
         })
     }
 
+    /// Each label as a set of its own.
+    #[inline]
+    pub fn split(self) -> impl Iterator<Item = LabelsRef<'a>> + Clone {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let from = rest;
+            skip_tag_and_take(&mut rest)?;
+            Some(LabelsRef(&from[..from.len() - rest.len()]))
+        })
+    }
+
+    /// The name of its first label.
+    #[inline]
+    pub fn name(self) -> &'a str {
+        self.iter().next().map_or("", |label| label.0)
+    }
+
     /// The value of `name`, or "" where there is none.
     pub fn get(self, name: &str) -> &'a str {
         self.iter().find(|label| label.0 == name).map_or("", |label| label.1)
@@ -149,6 +166,20 @@ impl LabelsBuilder {
         LabelsRef(&self.0)
     }
 
+    /// Puts sets end to end. The names of each must all come after those of the one before.
+    #[inline]
+    pub fn join<'a>(&mut self, sets: impl IntoIterator<Item = LabelsRef<'a>>) -> LabelsRef<'_> {
+        self.0.clear();
+        sets.into_iter().for_each(|set| self.0.extend_from_slice(set.0));
+        LabelsRef(&self.0)
+    }
+
+    /// Those of `labels` whose names pass `keep`.
+    #[inline]
+    pub fn filter(&mut self, labels: &Labels, keep: impl Fn(&str) -> bool) -> LabelsRef<'_> {
+        self.join(labels.view().split().filter(|label| keep(label.name())))
+    }
+
     #[inline]
     fn push(&mut self, name: &str, value: &str) {
         let field_size = |text: &str| 1 + varint::size(text.len() as u64) + text.len();
@@ -174,6 +205,12 @@ impl LabelsList {
         self.ends.push(self.bytes.len());
     }
 
+    pub fn shrink(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
+    #[inline]
     pub fn get(&self, index: usize) -> LabelsRef<'_> {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         LabelsRef(&self.bytes[start..self.ends[index]])

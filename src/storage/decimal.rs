@@ -1,5 +1,7 @@
 //! Doubles as integers over a power of ten, wherever that gives back the same bits.
 
+use multiversion::multiversion;
+
 /// A number of decimal places.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scale(u8);
@@ -56,14 +58,41 @@ impl Scale {
 
     /// Turns all of `values` into `integers` at one scale, if there is one.
     pub(super) fn fit(values: &[f64], integers: &mut Vec<i64>) -> Option<Scale> {
+        const RUN: usize = 128;
         let mut scale = Scale(0);
         loop {
             integers.clear();
-            integers.extend(values.iter().map_while(|&value| scale.to_integer(value)));
+            for run in values.chunks(RUN) {
+                if !scale_run(run, scale.divisor(), integers) {
+                    integers.truncate(integers.len() - run.len());
+                    let end = integers.len() + run.len();
+                    integers.extend(run.iter().map_while(|&value| scale.to_integer(value)));
+                    if integers.len() < end {
+                        break;
+                    }
+                }
+            }
             let Some(&misfit) = values.get(integers.len()) else { return Some(scale) };
             scale = Scale::of(misfit).map(|found| found.0).filter(|&finer| finer > scale)?;
         }
     }
+}
+
+/// Appends the values times `power`, rounded, and says whether all are small and come back exactly.
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn scale_run(values: &[f64], power: f64, integers: &mut Vec<i64>) -> bool {
+    // Adding this leaves a number below 2^51, rounded, in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let start = integers.len();
+    integers.resize(start + values.len(), 0);
+    let mut exact = true;
+    for (integer, &value) in integers[start..].iter_mut().zip(values) {
+        let shifted = value * power + ROUNDER;
+        let rounded = shifted - ROUNDER;
+        *integer = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
+        exact &= (rounded.abs() < MAX_DIGITS) & ((rounded / power).to_bits() == value.to_bits());
+    }
+    exact
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::model::{Fingerprint, LabelsBuilder, LabelsRef, Matcher};
+use crate::model::{Fingerprint, LabelsBuilder, LabelsList, LabelsRef, Matcher};
 
 /// A series' number in one index.
 pub type LocalId = u32;
@@ -15,28 +15,26 @@ pub type PairId = u32;
 
 #[derive(Default)]
 pub struct LabelIndex {
-    names: Vec<Name>,
+    /// The pairs of each name.
+    names: Vec<Vec<PairId>>,
     name_ids: HashMap<Box<str>, u32>,
-    pairs: Vec<Pair>,
+    /// For each pair, its name and the series that carry it.
+    pair_names: Vec<u32>,
+    postings: Vec<Postings>,
     pair_ids: HashTable<PairId>,
     hasher: RandomState,
-    values: String,
+    /// Each pair as a label set of its own, so that a series' labels are made by copying.
+    encoded: LabelsList,
     /// The pairs of every series, end to end.
     series_pairs: Vec<PairId>,
     series_ends: Vec<usize>,
     fingerprints: Vec<Fingerprint>,
 }
 
-struct Name {
-    text: Box<str>,
-    pairs: Vec<PairId>,
-}
-
-struct Pair {
-    name: u32,
-    value_length: u32,
-    value_start: usize,
-    series: Vec<LocalId>,
+/// Many values belong to one series, and need no list.
+enum Postings {
+    One(LocalId),
+    Many(Vec<LocalId>),
 }
 
 impl LabelIndex {
@@ -45,48 +43,54 @@ impl LabelIndex {
     }
 
     pub fn pair_count(&self) -> usize {
-        self.pairs.len()
+        self.pair_names.len()
+    }
+
+    pub fn name_count(&self) -> usize {
+        self.names.len()
     }
 
     /// Adds a series that is not in the index yet.
     pub fn insert(&mut self, labels: LabelsRef, fingerprint: Fingerprint) -> LocalId {
         let id = self.len() as LocalId;
         let previous = id.checked_sub(1).map_or(0..0, |previous| self.span(previous));
-        for (place, label) in labels.iter().enumerate() {
+        for (place, label) in labels.split().enumerate() {
             // Neighbouring series share most labels, which spares the hashing.
             let neighbour = self.series_pairs[previous.clone()].get(place).copied();
-            let pair =
-                neighbour.filter(|&pair| self.pair(pair) == label).unwrap_or_else(|| self.intern(label));
-            self.pairs[pair as usize].series.push(id);
-            self.series_pairs.push(pair);
+            let known = neighbour
+                .filter(|&pair| self.encoded.get(pair as usize) == label)
+                .or_else(|| self.find(label));
+            match known.map(|pair| &mut self.postings[pair as usize]) {
+                Some(Postings::Many(all)) => all.push(id),
+                Some(postings @ &mut Postings::One(first)) => *postings = Postings::Many(vec![first, id]),
+                None => self.add_pair(label, id),
+            }
+            self.series_pairs.push(known.unwrap_or(self.pair_count() as PairId - 1));
         }
         self.series_ends.push(self.series_pairs.len());
         self.fingerprints.push(fingerprint);
         id
     }
 
-    fn find(&self, label: (&str, &str)) -> Option<PairId> {
-        self.pair_ids.find(self.hasher.hash_one(label), |&pair| self.pair(pair) == label).copied()
+    fn find(&self, label: LabelsRef) -> Option<PairId> {
+        self.pair_ids
+            .find(self.hasher.hash_one(label), |&pair| self.encoded.get(pair as usize) == label)
+            .copied()
     }
 
-    fn intern(&mut self, label @ (name, value): (&str, &str)) -> PairId {
-        if let Some(pair) = self.find(label) {
-            return pair;
-        }
-        let name = self.name_ids.get(name).copied().unwrap_or_else(|| {
+    fn add_pair(&mut self, label: LabelsRef, series: LocalId) {
+        let (pair, name) = (self.pair_count() as PairId, label.name());
+        let name = self.name_number(name).unwrap_or_else(|| {
             self.name_ids.insert(name.into(), self.names.len() as u32);
-            self.names.push(Name { text: name.into(), pairs: vec![] });
+            self.names.push(vec![]);
             self.names.len() as u32 - 1
         });
-        let pair = self.pairs.len() as PairId;
-        let (value_start, value_length) = (self.values.len(), value.len() as u32);
-        self.values.push_str(value);
-        self.pairs.push(Pair { name, value_start, value_length, series: vec![] });
-        self.names[name as usize].pairs.push(pair);
-        let mut table = std::mem::take(&mut self.pair_ids);
-        table.insert_unique(self.hasher.hash_one(label), pair, |&pair| self.hasher.hash_one(self.pair(pair)));
-        self.pair_ids = table;
-        pair
+        self.encoded.push(label);
+        self.pair_names.push(name);
+        self.postings.push(Postings::One(series));
+        self.names[name as usize].push(pair);
+        let hash = |&pair: &PairId| self.hasher.hash_one(self.encoded.get(pair as usize));
+        self.pair_ids.insert_unique(hash(&pair), pair, hash);
     }
 
     fn span(&self, series: LocalId) -> std::ops::Range<usize> {
@@ -96,9 +100,7 @@ impl LabelIndex {
 
     #[inline]
     pub fn pair(&self, pair: PairId) -> (&str, &str) {
-        let pair = &self.pairs[pair as usize];
-        let value = &self.values[pair.value_start..][..pair.value_length as usize];
-        (&self.names[pair.name as usize].text, value)
+        self.encoded.get(pair as usize).iter().next().unwrap_or_default()
     }
 
     pub fn name_number(&self, name: &str) -> Option<u32> {
@@ -107,7 +109,7 @@ impl LabelIndex {
 
     #[inline]
     pub fn name_number_of(&self, pair: PairId) -> u32 {
-        self.pairs[pair as usize].name
+        self.pair_names[pair as usize]
     }
 
     pub fn pairs_of(&self, series: LocalId) -> &[PairId] {
@@ -116,11 +118,14 @@ impl LabelIndex {
 
     /// Every pair that has this name.
     pub fn pairs_named(&self, name: &str) -> &[PairId] {
-        self.name_ids.get(name).map_or(&[], |&name| &self.names[name as usize].pairs)
+        self.name_ids.get(name).map_or(&[], |&name| &self.names[name as usize])
     }
 
     pub fn series_with(&self, pair: PairId) -> &[LocalId] {
-        &self.pairs[pair as usize].series
+        match &self.postings[pair as usize] {
+            Postings::One(series) => std::slice::from_ref(series),
+            Postings::Many(series) => series,
+        }
     }
 
     pub fn fingerprint(&self, series: LocalId) -> Fingerprint {
@@ -132,7 +137,7 @@ impl LabelIndex {
     }
 
     pub fn labels<'a>(&self, pairs: &[PairId], builder: &'a mut LabelsBuilder) -> LabelsRef<'a> {
-        builder.build(pairs.iter().map(|&pair| self.pair(pair)))
+        builder.join(pairs.iter().map(|&pair| self.encoded.get(pair as usize)))
     }
 
     /// The series that pass any of the selectors, in order. No selector at all passes every series.
@@ -147,6 +152,7 @@ impl LabelIndex {
     fn matching(&self, matchers: &[Matcher]) -> Vec<LocalId> {
         let narrowest = self.narrowest(matchers);
         let mut series = match &narrowest {
+            Some((_, pairs)) if pairs.len() == 1 => self.series_with(pairs[0]).to_vec(),
             Some((_, pairs)) => {
                 sorted_set(pairs.iter().flat_map(|&p| self.series_with(p)).copied().collect())
             }
@@ -164,11 +170,14 @@ impl LabelIndex {
     fn narrowest(&self, matchers: &[Matcher]) -> Option<(usize, Vec<PairId>)> {
         let mut required: Vec<_> = matchers.iter().enumerate().filter(|m| !m.1.matches("")).collect();
         required.sort_by_key(|m| m.1.literals().is_none());
-        let (mut fewest, mut best) = (usize::MAX, None);
+        let (mut fewest, mut best, mut builder) = (usize::MAX, None, LabelsBuilder::default());
         for (i, matcher) in required {
             let named = self.pairs_named(&matcher.name);
             let pairs: Vec<_> = match matcher.literals() {
-                Some(values) => values.iter().filter_map(|value| self.find((&matcher.name, value))).collect(),
+                Some(values) => values
+                    .iter()
+                    .filter_map(|value| self.find(builder.build([(&*matcher.name, &**value)])))
+                    .collect(),
                 None if named.len() >= fewest => continue,
                 None => named.iter().copied().filter(|&pair| matcher.matches(self.pair(pair).1)).collect(),
             };
@@ -194,20 +203,24 @@ impl LabelIndex {
 
     /// Gives back the room kept for growth.
     pub fn shrink(&mut self) {
-        self.pairs.iter_mut().for_each(|pair| pair.series.shrink_to_fit());
-        self.pairs.shrink_to_fit();
-        self.values.shrink_to_fit();
+        for postings in &mut self.postings {
+            if let Postings::Many(series) = postings {
+                series.shrink_to_fit();
+            }
+        }
+        self.postings.shrink_to_fit();
+        self.encoded.shrink();
         self.series_pairs.shrink_to_fit();
         self.series_ends.shrink_to_fit();
         self.fingerprints.shrink_to_fit();
     }
 
     pub fn memory(&self) -> usize {
-        const PER_PAIR: usize = size_of::<Pair>() + 24;
+        const PER_PAIR: usize = size_of::<Postings>() + 16;
         const PER_NAME: usize = 160;
-        self.values.len()
+        self.encoded.memory()
             + self.names.len() * PER_NAME
-            + self.pairs.len() * PER_PAIR
+            + self.pair_count() * PER_PAIR
             + self.series_pairs.len() * (size_of::<PairId>() + size_of::<LocalId>() + 1)
             + self.len() * (size_of::<usize>() + size_of::<Fingerprint>())
     }

@@ -7,8 +7,9 @@ use foldhash::HashSet;
 
 use super::Result;
 use super::scan::Scan;
+use super::select::Projection;
 use super::selection::Streams;
-use super::snapshot::{Found, Projection, Snapshot};
+use super::snapshot::{Found, Snapshot};
 use crate::model::{Exemplar, Histogram, Interval, Labels, Matcher, STALE, TimeRange, Timestamp};
 
 pub struct Cardinality {

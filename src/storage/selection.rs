@@ -41,6 +41,16 @@ pub(super) enum Origin {
     Head(Arc<Head>),
 }
 
+impl Origin {
+    /// The bytes that a read keeps in memory, even if the cache lets go of them.
+    pub fn memory(&self) -> usize {
+        match self {
+            Origin::Group { chunks, .. } => chunks.memory(),
+            Origin::Head(_) => 0,
+        }
+    }
+}
+
 /// What one origin holds of one series.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Piece {
@@ -141,11 +151,7 @@ impl Selection {
 
     /// The bytes that stay in memory for as long as this does.
     pub fn memory(&self) -> usize {
-        let pinned = |origin: &Origin| match origin {
-            Origin::Group { chunks, .. } => chunks.memory(),
-            Origin::Head(_) => 0,
-        };
-        self.origins.iter().map(pinned).sum::<usize>()
+        self.origins.iter().map(Origin::memory).sum::<usize>()
             + size_of_val(&self.pieces[..])
             + 16 * self.weights.len()
     }

@@ -121,7 +121,7 @@ pub(super) fn grown<T: Default + Clone>(buffer: &mut Vec<T>, length: usize) -> &
     &mut buffer[..length]
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub(super) fn offsets_to_floats(offsets: &[u32], frame: Frame, out: &mut [f64]) {
     let (base, divisor) = (frame.base as f64, frame.scale.divisor());
     let integers = offsets.iter().map(|&offset| base + f64::from(offset as i32));
@@ -129,6 +129,15 @@ pub(super) fn offsets_to_floats(offsets: &[u32], frame: Frame, out: &mut [f64]) 
         out.iter_mut().zip(integers).for_each(|(out, integer)| *out = integer);
     } else {
         out.iter_mut().zip(integers).for_each(|(out, integer)| *out = integer / divisor);
+    }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+pub(super) fn wide_to_floats(integers: &[i64], frame: Frame, out: &mut [f64]) {
+    out.iter_mut().zip(integers).for_each(|(out, integer)| *out = frame.base.wrapping_add(*integer) as f64);
+    let divisor = frame.scale.divisor();
+    if divisor != 1.0 {
+        out.iter_mut().for_each(|out| *out /= divisor);
     }
 }
 

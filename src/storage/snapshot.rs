@@ -1,20 +1,17 @@
-//! A fixed view of one workspace, and the step from matchers to a `Selection`.
+//! A fixed view of one workspace, and the search for the series that pass some matchers.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use hashbrown::HashTable;
 
 use super::Result;
 use super::catalog::Contents;
 use super::head::Head;
-use super::index::{LabelIndex, LocalId, PairId};
+use super::index::{LabelIndex, LocalId};
 use super::part::{Group, IndexCache, MetricRange, Part};
 use super::peers::Reach;
-use super::selection::{
-    Deleted, Origin, Piece, Selection, SelectionBuilder, Streams, deleted_ranges, is_wanted,
-};
-use crate::model::{Fingerprint, Labels, LabelsBuilder, METRIC_NAME, Matcher, TimeRange, Timestamp};
+use super::selection::{Deleted, Origin, Streams, deleted_ranges, is_wanted};
+use crate::model::{METRIC_NAME, Matcher, TimeRange, Timestamp};
 
 /// How many groups of series tables are read at once.
 const READ_AHEAD: usize = 4;
@@ -30,13 +27,6 @@ pub struct Snapshot {
     pub(super) reach: Reach,
 }
 
-/// The labels that a reader needs of each series.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Projection {
-    All,
-    Only(Vec<String>),
-}
-
 /// The series that one origin has for a read, each with a rough count of its samples.
 pub(super) struct Found<'a> {
     pub origin: Origin,
@@ -45,43 +35,7 @@ pub(super) struct Found<'a> {
 }
 
 impl Snapshot {
-    /// Finds the series that pass any selector and may have something in `range`.
-    pub async fn select(
-        &self,
-        selectors: &[Vec<Matcher>],
-        range: TimeRange,
-        streams: Streams,
-        projection: &Projection,
-    ) -> Result<(Vec<Labels>, Selection)> {
-        let mut selection = SelectionBuilder::default();
-        let (mut labels, mut fingerprints, mut numbers) =
-            (vec![], Vec::<Fingerprint>::new(), HashTable::new());
-        let add = |Found { origin, index, series }: Found| {
-            let origin = selection.add_origin(origin);
-            let mut projector = Projector::new(index, projection);
-            if numbers.is_empty() {
-                numbers = HashTable::with_capacity(series.len());
-            }
-            for (series, weight) in series {
-                let fingerprint = index.fingerprint(series);
-                let is_same = |&number: &u32| fingerprints[number as usize] == fingerprint;
-                let number = numbers.find(fingerprint.short(), is_same).copied().unwrap_or_else(|| {
-                    let number = labels.len() as u32;
-                    labels.push(projector.labels(series));
-                    fingerprints.push(fingerprint);
-                    numbers.insert_unique(fingerprint.short(), number, |&n| fingerprints[n as usize].short());
-                    number
-                });
-                selection.add(number, Piece { origin, series }, weight);
-            }
-        };
-        self.find(selectors, range, streams, add).await?;
-        let selection = selection.finish(self.cache.objects.clone(), self.kept(range), streams);
-        self.reach.count(&selection);
-        Ok((labels, selection))
-    }
-
-    fn kept(&self, range: TimeRange) -> TimeRange {
+    pub(super) fn kept(&self, range: TimeRange) -> TimeRange {
         TimeRange::new(range.min.max(self.oldest_kept), range.max)
     }
 
@@ -186,39 +140,4 @@ fn may_hold(metrics: &MetricRange, selectors: &[Vec<Matcher>]) -> bool {
         None => metrics.0 != metrics.1 || matcher.matches(&metrics.0),
     };
     selectors.is_empty() || selectors.iter().any(|matchers| matchers.iter().all(passes))
-}
-
-/// Builds the projected labels of one index's series. Neighbours often come out equal, and then
-/// share one copy.
-struct Projector<'a> {
-    index: &'a LabelIndex,
-    /// Label names by their numbers in the index.
-    kept: Option<Vec<u32>>,
-    builder: LabelsBuilder,
-    pairs: Vec<PairId>,
-    last: (Vec<PairId>, Labels),
-}
-
-impl<'a> Projector<'a> {
-    fn new(index: &'a LabelIndex, projection: &Projection) -> Projector<'a> {
-        let kept = match projection {
-            Projection::All => None,
-            Projection::Only(names) => {
-                Some(names.iter().filter_map(|name| index.name_number(name)).collect())
-            }
-        };
-        Projector { index, kept, builder: LabelsBuilder::default(), pairs: vec![], last: Default::default() }
-    }
-
-    fn labels(&mut self, series: LocalId) -> Labels {
-        let all = self.index.pairs_of(series);
-        let Some(kept) = &self.kept else { return self.index.labels(all, &mut self.builder).to_labels() };
-        self.pairs.clear();
-        self.pairs.extend(all.iter().filter(|&&pair| kept.contains(&self.index.name_number_of(pair))));
-        if self.pairs != self.last.0 {
-            self.last.1 = self.index.labels(&self.pairs, &mut self.builder).to_labels();
-            std::mem::swap(&mut self.pairs, &mut self.last.0);
-        }
-        self.last.1.clone()
-    }
 }

@@ -9,7 +9,7 @@ use crate::promql::exec::is_absent;
 /// No number of values below this can overflow a sum.
 pub const LARGE: f64 = 1e290;
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn count(values: &[f64], counts: &mut [f64]) {
     counts
         .iter_mut()
@@ -18,7 +18,7 @@ pub fn count(values: &[f64], counts: &mut [f64]) {
 }
 
 /// `losses` collects what rounding takes from `sums`. It is NaN once a sum is not finite.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn sum(values: &[f64], counts: &mut [f64], sums: &mut [f64], losses: &mut [f64]) {
     for (((&value, count), sum), loss) in values.iter().zip(counts).zip(sums).zip(losses) {
         let (term, one) = if is_absent(value) { (-0.0, 0.0) } else { (value, 1.0) };
@@ -27,13 +27,13 @@ pub fn sum(values: &[f64], counts: &mut [f64], sums: &mut [f64], losses: &mut [f
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn any_large(values: &[f64]) -> bool {
     values.iter().fold(false, |any, value| any | (value.abs() >= LARGE))
 }
 
 /// `bests` starts out absent. Anything beats NaN.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn extreme<const MAX: bool>(values: &[f64], bests: &mut [f64]) {
     for (&value, best) in values.iter().zip(bests) {
         let beats = if MAX { value > *best } else { value < *best };
@@ -42,7 +42,7 @@ pub fn extreme<const MAX: bool>(values: &[f64], bests: &mut [f64]) {
 }
 
 /// Welford's method.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn moments(values: &[f64], counts: &mut [f64], means: &mut [f64], squares: &mut [f64]) {
     for (((&value, count), mean), square) in values.iter().zip(counts).zip(means).zip(squares) {
         let deviation = value - *mean;

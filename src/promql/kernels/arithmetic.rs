@@ -21,7 +21,7 @@ pub enum Verdict {
 }
 
 /// The result is absent wherever an operand is, and everywhere for an operator that floats lack.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub fn apply(op: BinaryOp, verdict: Verdict, left: Operand, right: Operand, out: &mut [f64]) {
     match op {
         BinaryOp::Add => each(left, right, out, |a, b| a + b),

@@ -29,7 +29,7 @@ pub struct Stretches {
     factors: Vec<f64>,
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn stretches(frames: &Frames, times: &[Timestamp], per: f64) -> Stretches {
     let [mut covered, mut before, mut after, mut factors] = [(); 4].map(|()| vec![0.0; frames.steps.len()]);
     let mut end = frames.first_end;
@@ -74,7 +74,7 @@ fn change(job: &mut Job, values: Values, counter: bool, per: f64) -> bool {
 }
 
 /// Appends the place of each value that is followed by a smaller one.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn find_falls<T: PartialOrd + Copy>(values: &[T], falls: &mut Vec<u32>) {
     const RUN: usize = 256;
     for (run, later) in values.get(1..).unwrap_or_default().chunks(RUN).enumerate() {
@@ -146,7 +146,7 @@ pub fn count_pairs<const FALLS: bool>(job: &mut Job, values: Values) -> bool {
 }
 
 /// Counts each pair with its later sample, and takes off the one that reaches out of the window.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn pairs<T: Copy, F: Fn(T, T) -> bool>(frames: &Frames, values: &[T], counts: F, out: &mut [f64]) {
     let count = |range: std::ops::Range<usize>| {
         let later = values.get(range.start.max(1)..range.end).unwrap_or_default();

@@ -31,7 +31,7 @@ pub fn extreme<const MAX: bool>(job: &mut Job, values: Values) -> bool {
     true
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn integer_extremes<const MAX: bool>(frames: &Frames, integers: Integers, out: &mut [f64]) {
     let (identity, base) = (if MAX { 0 } else { u32::MAX }, integers.base as f64);
     let better = |a: u32, b: u32| if MAX { a.max(b) } else { a.min(b) };
@@ -44,7 +44,7 @@ fn integer_extremes<const MAX: bool>(frames: &Frames, integers: Integers, out: &
 }
 
 /// Declines NaN and -0, where the result depends on the order of the samples.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn float_extremes<const MAX: bool>(frames: &Frames, floats: &[f64], out: &mut [f64]) -> bool {
     if floats.iter().fold(false, |odd, value| odd | value.is_nan() | (value.to_bits() == (-0f64).to_bits())) {
         return false;

@@ -63,7 +63,7 @@ impl Latest {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn pick_integers(integers: Integers, picks: &[u32], out: &mut [f64]) {
     let (base, divisor) = (integers.base as f64, integers.scale.divisor());
     for (out, &at) in out.iter_mut().zip(picks) {

@@ -40,7 +40,6 @@ pub struct Job<'a> {
 #[derive(Default)]
 pub struct Scratch {
     integers: Vec<u32>,
-    sums: Vec<u64>,
     floats: Vec<f64>,
 }
 

@@ -39,7 +39,7 @@ pub fn quantile(job: &mut Job, values: Values) -> bool {
 }
 
 /// The value at `rank` in sorted order and the one after it, or the same again if it is the last.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn neighbours(offsets: &[u32], bits: u8, rank: usize, scratch: &mut Vec<u32>) -> [u32; 2] {
     if offsets.len() < SHORT {
         scratch.clear();

@@ -28,7 +28,7 @@ pub fn variance(job: &mut Job, values: Values) -> bool {
 }
 
 /// From the exact sums of the offsets and of their squares.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn integer_variances(frames: &Frames, integers: Integers, out: &mut [f64]) -> bool {
     let (offsets, starts, ends) = (integers.offsets, frames.starts(), frames.ends());
     let largest = (integers.base.unsigned_abs() + (1 << integers.bits)) as f64;
@@ -78,7 +78,7 @@ impl Moments {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn float_variances(frames: &Frames, floats: &[f64], out: &mut [f64]) -> bool {
     // Measured from the first value, a constant run has a mean of exactly that value.
     let moments = |range: std::ops::Range<usize>| {

@@ -9,8 +9,6 @@ use crate::storage::{Integers, Values};
 
 /// Below this, every integer is a double.
 const EXACT: u128 = 1 << 53;
-/// Windows up to this long are cheaper as differences of one exact running sum.
-const SHORT: usize = 24;
 
 pub fn count(job: &mut Job, _: Values) -> bool {
     job.out.iter_mut().zip(job.frames.counts()).for_each(|(out, count)| *out = count);
@@ -32,7 +30,7 @@ pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
             let may_cancel = integers.scale.divisor() != 1.0 && least < 0 && most > 0;
             let exact = largest < EXACT && !may_cancel;
             if exact {
-                integer_totals(job.frames, integers, MEAN, &mut job.scratch.sums, job.out);
+                integer_totals(job.frames, integers, MEAN, job.out);
             }
             exact
         }
@@ -40,20 +38,10 @@ pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
-fn integer_totals(frames: &Frames, integers: Integers, mean: bool, running: &mut Vec<u64>, out: &mut [f64]) {
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn integer_totals(frames: &Frames, integers: Integers, mean: bool, out: &mut [f64]) {
     let offsets = integers.offsets;
-    if frames.longest <= SHORT && offsets.len() <= out.len() * SHORT {
-        running.resize(offsets.len() + 1, 0);
-        let mut sum = 0;
-        for (running, &offset) in running[1..].iter_mut().zip(offsets) {
-            sum += u64::from(offset);
-            *running = sum;
-        }
-        for (out, window) in out.iter_mut().zip(frames.windows()) {
-            *out = (running[window.end] - running[window.start]) as i64 as f64;
-        }
-    } else if (frames.longest as u64) << integers.bits <= u64::from(u32::MAX) {
+    if (frames.longest as u64) << integers.bits <= u64::from(u32::MAX) {
         let sum = |range| reduce::<16, _, _>(offsets, range, 0, |offset| offset, u32::wrapping_add);
         slide(frames, sum, u32::wrapping_add, |window, sum| out[window] = f64::from(sum));
     } else {
@@ -67,7 +55,7 @@ fn integer_totals(frames: &Frames, integers: Integers, mean: bool, running: &mut
 }
 
 /// Declines sums that are not finite, where Prometheus has rules of its own.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn float_totals(frames: &Frames, floats: &[f64], mean: bool, out: &mut [f64]) -> bool {
     let merge = |a: Kahan, b: Kahan| {
         let (sum, lost) = two_sum(a.sum, b.sum);

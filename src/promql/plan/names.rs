@@ -60,8 +60,7 @@ impl Numbering {
         budget.spend_on::<u32>(names.len())?;
         let (mut numbers, mut builder) = (Vec::with_capacity(names.len()), LabelsBuilder::default());
         for neighbours in names.chunk_by(|a, b| a.labels == b.labels) {
-            let (kept, known) =
-                (builder.build(neighbours[0].labels.iter().filter(|l| keep(l.0))), self.distinct.len());
+            let (kept, known) = (builder.filter(&neighbours[0].labels, &keep), self.distinct.len());
             let number = self.number_view(kept, || kept.to_labels());
             budget.spend((self.distinct.len() - known) * (kept.encoded().len() + 64))?;
             numbers.resize(numbers.len() + neighbours.len(), number);
@@ -146,13 +145,11 @@ impl Planner {
         let (mut builder, mut first_removed, mut all_alike) = (LabelsBuilder::default(), None, true);
         self.rename(&mut vector.names, |name| {
             let goes = std::mem::take(&mut name.loses_metric);
-            let is_removed =
-                |label: &(&str, &str)| goes && label.0.starts_with("__") && METADATA.contains(&label.0);
-            let removed = builder.build(name.labels.iter().filter(is_removed));
+            let is_removed = |label: &str| goes && label.starts_with("__") && METADATA.contains(&label);
+            let removed = builder.filter(&name.labels, is_removed);
             all_alike &= first_removed.get_or_insert_with(|| removed.to_labels()).view() == removed;
             if !removed.encoded().is_empty() {
-                name.labels =
-                    builder.build(name.labels.iter().filter(|label| !is_removed(label))).to_labels();
+                name.labels = builder.filter(&name.labels, |label| !is_removed(label)).to_labels();
             }
             Ok(())
         })?;

@@ -56,7 +56,10 @@ impl Planner {
         let (labels, selection) = loop {
             let projection =
                 wanted.as_ref().map_or(Projection::All, |wanted| Projection::Only(wanted.0.clone()));
-            let (labels, selection) = self.snapshot.select(&selectors, times, streams, &projection).await?;
+            let (labels, selection) = self
+                .snapshot
+                .select_within(&selectors, times, streams, &projection, |bytes| self.budget.spend(bytes))
+                .await?;
             let Some((_, forbidden)) = &wanted else { break (labels, selection) };
             let is_forbidden = |label: (&str, &str)| forbidden.iter().any(|name| name == label.0);
             if !labels.chunk_by(|a, b| a == b).any(|same| same[0].iter().any(is_forbidden)) {
@@ -64,11 +67,7 @@ impl Planner {
             }
             wanted = None;
         };
-        let label_bytes: usize =
-            labels.chunk_by(|a, b| a == b).map(|same| same[0].view().encoded().len() + 16).sum();
-        self.budget.spend(
-            selection.memory() + label_bytes + labels.len() * (size_of::<Labels>() + size_of::<Name>()),
-        )?;
+        self.budget.spend_on::<Name>(labels.len())?;
         self.context.read.series.fetch_add(labels.len() as u64, Relaxed);
         let shown = wanted.as_ref().map_or("all".to_owned(), |(read, forbidden)| {
             let asked = read.iter().filter(|&name| name != METRIC_NAME && !forbidden.contains(name));

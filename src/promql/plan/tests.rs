@@ -168,7 +168,6 @@ async fn costly_queries_are_refused_or_stopped_and_free_their_memory() {
     for (text, cause) in [
         ("count_over_time(a[1y:1ms])", "limit is 10000000"),
         ("a[1h:10ms]", "raise --memory"),
-
         (&doubling, "longer than the limit"),
         ("max_over_time(mad_over_time(sum(d)[1h:100ms])[1h:100ms])", "timed out"),
     ] {

@@ -163,7 +163,7 @@ impl Column {
                 (Encoding::DELTA_BINARY_PACKED, self.bytes.len())
             }
             Codec::Bytes => {
-                frames::write_pieces([&self.bytes[..]], 0, body);
+                frames::write_repetitive(&self.bytes, body);
                 (Encoding::PLAIN, self.bytes.len())
             }
         }

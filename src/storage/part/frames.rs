@@ -4,28 +4,29 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use zstd::bulk::{Compressor, Decompressor};
+use zstd::bulk::Decompressor;
+
+use super::compressor::Compressor;
 
 /// The magic number, then a descriptor for one segment with a four-byte content size.
 const PLAIN_FRAME_START: [u8; 5] = [0x28, 0xb5, 0x2f, 0xfd, 0xa0];
 const MAX_BLOCK: usize = 128 << 10;
 const RAW_BLOCK: u32 = 0;
 const REPEAT_BLOCK: u32 = 1;
-const LEVEL: i32 = 1;
 
 /// Decompressing costs several times what reading does, so it has to earn this ratio…
-const WORTHWHILE_RATIO: usize = 3;
-/// …unless a page would forgo more than this many bytes for every ten of its values.
-const MAX_FORGONE_PER_TEN_VALUES: usize = 6;
+const WORTHWHILE_RATIO: usize = 4;
+/// …unless a page would forgo more than this many bytes for every four of its values.
+const MAX_FORGONE_PER_FOUR_VALUES: usize = 3;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::new(LEVEL).ok());
+    static COMPRESSOR: RefCell<Option<Compressor>> = RefCell::new(Compressor::new());
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
 /// Appends one frame for each piece of a page of `values` values.
 pub fn write_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>, values: usize, out: &mut Vec<u8>) {
-    let mut may_forgo = values * MAX_FORGONE_PER_TEN_VALUES / 10;
+    let mut may_forgo = values * MAX_FORGONE_PER_FOUR_VALUES / 4;
     for piece in pieces {
         if (1..=MAX_BLOCK).contains(&piece.len()) && piece[1..] == piece[..piece.len() - 1] {
             write_frame_start(piece.len(), out);
@@ -33,7 +34,7 @@ pub fn write_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>, values: usiz
             out.push(piece[0]);
             continue;
         }
-        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(piece).ok());
+        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(piece));
         let size = compressed.as_ref().map_or(piece.len(), Vec::len);
         let saved = piece.len().saturating_sub(size);
         match compressed {
@@ -43,6 +44,14 @@ pub fn write_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>, values: usiz
                 write_raw(piece, out);
             }
         }
+    }
+}
+
+/// Appends one frame of bytes that repeat in short runs, as histograms and exemplars do.
+pub fn write_repetitive(bytes: &[u8], out: &mut Vec<u8>) {
+    match zstd::bulk::compress(bytes, 1) {
+        Ok(frame) => out.extend(frame),
+        Err(_) => write_raw(bytes, out),
     }
 }
 

@@ -4,6 +4,7 @@
 mod cache;
 pub mod chunk;
 mod column;
+mod compressor;
 mod delta;
 mod frames;
 pub mod pages;

@@ -9,7 +9,7 @@ use super::column::Codec;
 use super::planes::Planes;
 use super::{File, Part, delta, frames};
 use crate::storage::objects::Objects;
-use crate::storage::series::{grown, offsets_to_floats};
+use crate::storage::series::{grown, offsets_to_floats, wide_to_floats};
 use crate::storage::{Result, StorageError};
 
 /// Pages this close are fetched in one read.
@@ -206,7 +206,7 @@ impl PageReader {
             }
             Storage::Wide => {
                 let integers = &self.open(chunk, storage as usize, values)?.0.integers[at..];
-                out.iter_mut().zip(integers).for_each(|(out, n)| *out = frame.scale.to_float(frame.base + n));
+                wide_to_floats(integers, frame, out);
             }
             Storage::Double => {
                 let (open, bytes) = self.open(chunk, storage as usize, values)?;

@@ -81,7 +81,7 @@ impl Planes {
 }
 
 /// Each plane comes with the position of its lowest bit.
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn combine(planes: &[(&[u8], u32)], shift: u32, out: &mut [u32]) {
     let (first, rest) = planes.split_at(planes.len().min(2));
     match *first {
@@ -100,7 +100,7 @@ fn combine(planes: &[(&[u8], u32)], shift: u32, out: &mut [u32]) {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+bmi2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn merge_plane(bytes: &[u8], at: u32, out: &mut [u64]) {
     out.iter_mut().zip(bytes).for_each(|(out, &byte)| *out |= u64::from(byte) << at);
 }

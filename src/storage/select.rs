@@ -1,0 +1,148 @@
+//! From the series that each part and head holds to one numbered list of them, with their labels.
+
+use hashbrown::HashTable;
+
+use super::index::{LabelIndex, LocalId, PairId};
+use super::selection::{Piece, Selection, SelectionBuilder, Streams};
+use super::snapshot::{Found, Snapshot};
+use super::{Result, StorageError};
+use crate::model::{Fingerprint, Labels, LabelsBuilder, Matcher, TimeRange};
+
+/// What a series costs beside its labels, and each place that holds some of it.
+const SERIES_BYTES: usize = 64;
+const PIECE_BYTES: usize = 20;
+
+/// The labels that a reader needs of each series.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Projection {
+    All,
+    Only(Vec<String>),
+}
+
+#[derive(Default)]
+struct Numbered {
+    labels: Vec<Labels>,
+    fingerprints: Vec<Fingerprint>,
+    numbers: HashTable<u32>,
+    selection: SelectionBuilder,
+}
+
+impl Snapshot {
+    /// Finds the series that pass any selector and may have something in `range`.
+    pub async fn select(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+        projection: &Projection,
+    ) -> Result<(Vec<Labels>, Selection)> {
+        self.select_within(selectors, range, streams, projection, |_| Ok(())).await
+    }
+
+    /// As `select`. It tells `spend` of the bytes that it takes as it goes, and takes no more once
+    /// that fails.
+    pub async fn select_within<E: From<StorageError>>(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+        streams: Streams,
+        projection: &Projection,
+        mut spend: impl FnMut(usize) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(Vec<Labels>, Selection), E> {
+        let (mut all, mut outcome) = (Numbered::default(), Ok(()));
+        let add = |found: Found| {
+            if outcome.is_ok() {
+                outcome = all.add(found, projection, &mut spend);
+            }
+        };
+        self.find(selectors, range, streams, add).await?;
+        outcome?;
+        let selection = all.selection.finish(self.cache.objects.clone(), self.kept(range), streams);
+        self.reach.count(&selection);
+        Ok((all.labels, selection))
+    }
+}
+
+impl Numbered {
+    fn add<E>(
+        &mut self,
+        Found { origin, index, series }: Found,
+        projection: &Projection,
+        spend: &mut impl FnMut(usize) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        spend(origin.memory() + series.len() * PIECE_BYTES)?;
+        let (origin, mut projector) = (self.selection.add_origin(origin), Projector::new(index, projection));
+        // The first origin repeats no series, and is often the only one.
+        if origin > 0 {
+            let (fingerprints, known) = (&self.fingerprints, self.numbers.len());
+            let hash = |&number: &u32| fingerprints[number as usize].short();
+            self.numbers.reserve(fingerprints.len() - known + series.len(), hash);
+            (known as u32..fingerprints.len() as u32)
+                .for_each(|number| _ = self.numbers.insert_unique(hash(&number), number, hash));
+        }
+        let mut next = 0;
+        for (series, weight) in series {
+            let fingerprint = index.fingerprint(series);
+            let is_same = |&number: &u32| self.fingerprints.get(number as usize) == Some(&fingerprint);
+            // Origins keep their series in one order, so a known one mostly follows the one before.
+            let number = match Some(next)
+                .filter(is_same)
+                .or_else(|| self.numbers.find(fingerprint.short(), is_same).copied())
+            {
+                Some(number) => number,
+                None => {
+                    let (labels, bytes) = projector.labels(series);
+                    spend(SERIES_BYTES + bytes)?;
+                    self.labels.push(labels);
+                    self.fingerprints.push(fingerprint);
+                    self.labels.len() as u32 - 1
+                }
+            };
+            self.selection.add(number, Piece { origin, series }, weight);
+            next = number + 1;
+        }
+        Ok(())
+    }
+}
+
+/// Builds the projected labels of one index's series. Neighbours often come out equal, and then
+/// share one copy.
+struct Projector<'a> {
+    index: &'a LabelIndex,
+    /// Label names by their numbers in the index.
+    kept: Option<Vec<bool>>,
+    builder: LabelsBuilder,
+    pairs: Vec<PairId>,
+    last: (Vec<PairId>, Labels),
+}
+
+impl<'a> Projector<'a> {
+    fn new(index: &'a LabelIndex, projection: &Projection) -> Projector<'a> {
+        let mut kept = None;
+        if let Projection::Only(names) = projection {
+            let kept = kept.insert(vec![false; index.name_count()]);
+            names
+                .iter()
+                .filter_map(|name| index.name_number(name))
+                .for_each(|name| kept[name as usize] = true);
+        }
+        Projector { index, kept, builder: LabelsBuilder::default(), pairs: vec![], last: Default::default() }
+    }
+
+    /// With the bytes that were allocated for them.
+    fn labels(&mut self, series: LocalId) -> (Labels, usize) {
+        let mut pairs = self.index.pairs_of(series);
+        if let Some(kept) = &self.kept {
+            self.pairs.clear();
+            self.pairs.extend(pairs.iter().filter(|&&pair| kept[self.index.name_number_of(pair) as usize]));
+            if self.pairs.iter().eq(&self.last.0) {
+                return (self.last.1.clone(), 0);
+            }
+            std::mem::swap(&mut self.pairs, &mut self.last.0);
+            pairs = &self.last.0;
+        }
+        let labels = self.index.labels(pairs, &mut self.builder);
+        self.last.1 = labels.to_labels();
+        (self.last.1.clone(), labels.encoded().len() + 16)
+    }
+}
