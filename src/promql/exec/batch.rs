@@ -66,7 +66,7 @@ impl Rows {
     #[inline]
     pub fn begin(&mut self, steps: Range<usize>) -> &mut [f64] {
         if self.values.capacity() == 0 {
-            self.values.reserve(FULL_BYTES / 8 + steps.len());
+            self.values.reserve(FULL_BYTES / 8 + steps.len().max(FULL_BYTES / 16));
         }
         self.first = steps.start;
         self.values.truncate(self.start);

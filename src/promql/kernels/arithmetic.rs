@@ -61,18 +61,30 @@ fn compare(
 #[inline(always)]
 fn each(left: Operand, right: Operand, out: &mut [f64], operator: impl Fn(f64, f64) -> f64) {
     let apply = |a, b| if is_absent(a) | is_absent(b) { ABSENT } else { operator(a, b) };
+    // `for_each` would be one function for all instruction sets, and so use none of them.
     match (left, right) {
         (Operand::Each(a), Operand::Each(b)) => {
-            out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = apply(a, b))
+            for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+                *out = apply(a, b);
+            }
         }
         (Operand::Each(a), Operand::Constant(b)) => {
-            out.iter_mut().zip(a).for_each(|(out, &a)| *out = apply(a, b))
+            for (out, &a) in out.iter_mut().zip(a) {
+                *out = apply(a, b);
+            }
         }
         (Operand::Constant(a), Operand::Each(b)) => {
-            out.iter_mut().zip(b).for_each(|(out, &b)| *out = apply(a, b))
+            for (out, &b) in out.iter_mut().zip(b) {
+                *out = apply(a, b);
+            }
         }
         (Operand::Constant(a), Operand::Constant(b)) => out.fill(apply(a, b)),
     }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+pub fn any_absent(values: &[f64]) -> bool {
+    values.iter().fold(false, |any, &value| any | is_absent(value))
 }
 
 /// A change of sign can turn a stored NaN into the very one that means absent.

@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use super::slide::{reduce, slide};
+use super::slide::{reduce, reduce_floats, slide};
 use super::{Frames, Job};
 use crate::storage::{Integers, Values};
 
@@ -35,7 +35,7 @@ pub fn extreme<const MAX: bool>(job: &mut Job, values: Values) -> bool {
 fn integer_extremes<const MAX: bool>(frames: &Frames, integers: Integers, out: &mut [f64]) {
     let (identity, base) = (if MAX { 0 } else { u32::MAX }, integers.base as f64);
     let better = |a: u32, b: u32| if MAX { a.max(b) } else { a.min(b) };
-    let best = |range| reduce::<16, _, _>(integers.offsets, range, identity, |offset| offset, better);
+    let best = |range| reduce(&integers.offsets[range], identity, better);
     slide(frames, best, better, |window, best| out[window] = base + f64::from(best));
     let divisor = integers.scale.divisor();
     if divisor != 1.0 {
@@ -51,7 +51,7 @@ fn float_extremes<const MAX: bool>(frames: &Frames, floats: &[f64], out: &mut [f
     }
     let identity = if MAX { f64::NEG_INFINITY } else { f64::INFINITY };
     let better = |a: f64, b: f64| if (MAX && a > b) || (!MAX && a < b) { a } else { b };
-    let best = |range| reduce::<8, _, _>(floats, range, identity, |value| value, better);
+    let best = |range| reduce_floats(&floats[range], identity, |value| value, better);
     slide(frames, best, better, |window, best| out[window] = best);
     true
 }

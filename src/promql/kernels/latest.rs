@@ -66,8 +66,13 @@ impl Latest {
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 fn pick_integers(integers: Integers, picks: &[u32], out: &mut [f64]) {
     let (base, divisor) = (integers.base as f64, integers.scale.divisor());
+    let (offsets, last) = (integers.offsets, integers.offsets.len().saturating_sub(1));
+    if offsets.is_empty() {
+        return;
+    }
     for (out, &at) in out.iter_mut().zip(picks) {
-        *out = base + f64::from(integers.offsets[at as usize] as i32);
+        // The clamp never bites. It stands in for a bounds check, which would keep the loop scalar.
+        *out = base + f64::from(offsets[last.min(at as usize)] as i32);
     }
     if divisor != 1.0 {
         out.iter_mut().for_each(|out| *out /= divisor);

@@ -40,24 +40,39 @@ pub fn slide<T: Copy>(
     }
 }
 
-/// Reduces `values[range]` in `LANES` lanes. The last, partial load runs past the range and is
-/// masked, which spares short windows a loop of unforeseeable length.
+/// Reduces integers, in a plain loop that the compiler spreads over vector lanes.
 #[inline(always)]
-pub fn reduce<const LANES: usize, V: Copy, T: Copy>(
-    values: &[V],
-    range: Range<usize>,
-    identity: T,
-    lift: impl Fn(V) -> T,
-    merge: impl Fn(T, T) -> T,
-) -> T {
-    let (whole, rest) = values[range.clone()].as_chunks::<LANES>();
-    let Some(last) = values[range.end - rest.len()..].first_chunk::<LANES>() else {
-        return values[range].iter().fold(identity, |all, &value| merge(all, lift(value)));
-    };
-    let mut lanes: [T; LANES] =
-        std::array::from_fn(|i| if (i as u32) < rest.len() as u32 { lift(last[i]) } else { identity });
-    for chunk in whole {
-        lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = merge(*lane, lift(value)));
+pub fn reduce<T: Copy>(offsets: &[u32], identity: T, add: impl Fn(T, u32) -> T) -> T {
+    let mut all = identity;
+    for &offset in offsets {
+        all = add(all, offset);
     }
-    lanes.into_iter().fold(identity, merge)
+    all
+}
+
+/// Reduces floats. The compiler may not reorder their operations, so the lanes are spelled out.
+#[inline(always)]
+pub fn reduce_floats(
+    floats: &[f64],
+    identity: f64,
+    lift: impl Fn(f64) -> f64,
+    merge: impl Fn(f64, f64) -> f64,
+) -> f64 {
+    const LANES: usize = 8;
+    let ((chunks, rest), mut all) = (floats.as_chunks::<LANES>(), identity);
+    if !chunks.is_empty() {
+        let mut lanes = [identity; LANES];
+        for chunk in chunks {
+            for lane in 0..LANES {
+                lanes[lane] = merge(lanes[lane], lift(chunk[lane]));
+            }
+        }
+        for lane in 0..LANES / 2 {
+            all = merge(all, merge(lanes[lane], lanes[lane + LANES / 2]));
+        }
+    }
+    for &value in rest {
+        all = merge(all, lift(value));
+    }
+    all
 }

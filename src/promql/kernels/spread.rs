@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use super::slide::{reduce, slide};
+use super::slide::{reduce, reduce_floats, slide};
 use super::{Frames, Job};
 use crate::storage::{Integers, Values};
 
@@ -36,12 +36,14 @@ fn integer_variances(frames: &Frames, integers: Integers, out: &mut [f64]) -> bo
     let squared_divisor = integers.scale.divisor() * integers.scale.divisor();
     let narrow = (frames.longest as u64) << (2 * integers.bits) <= u64::from(u32::MAX);
     let sums = |range: std::ops::Range<usize>| {
-        let sum = reduce::<16, _, _>(offsets, range.clone(), 0, |offset| offset, u32::wrapping_add);
-        let squares = match narrow {
-            true => reduce::<16, _, _>(offsets, range, 0, |x| x.wrapping_mul(x), u32::wrapping_add).into(),
-            false => reduce::<8, _, _>(offsets, range, 0, |x| u64::from(x) * u64::from(x), u64::wrapping_add),
-        };
-        (u64::from(sum), squares)
+        if narrow {
+            let (sum, squares) =
+                reduce(&offsets[range], (0, 0), |(sum, squares), x| (sum + x, squares + x * x));
+            return (sum.into(), squares.into());
+        }
+        reduce(&offsets[range], (0, 0), |(sum, squares), x| {
+            (sum + u64::from(x), squares + u64::from(x) * u64::from(x))
+        })
     };
     let emit = |window: usize, (sum, squares): (u64, u64)| {
         let count = u64::from(ends[window] - starts[window]).max(1);
@@ -84,9 +86,8 @@ fn float_variances(frames: &Frames, floats: &[f64], out: &mut [f64]) -> bool {
     let moments = |range: std::ops::Range<usize>| {
         let Some(&origin) = floats[range.clone()].first() else { return Moments::default() };
         let count = range.len() as f64;
-        let mean =
-            origin + reduce::<8, _, _>(floats, range.clone(), 0.0, |x| x - origin, |a, b| a + b) / count;
-        let squares = reduce::<8, _, _>(floats, range, 0.0, |x| (x - mean) * (x - mean), |a, b| a + b);
+        let mean = origin + reduce_floats(&floats[range.clone()], 0.0, |x| x - origin, |a, b| a + b) / count;
+        let squares = reduce_floats(&floats[range], 0.0, |x| (x - mean) * (x - mean), |a, b| a + b);
         Moments { count, mean, squares }
     };
     let mut trusted = true;

@@ -42,10 +42,10 @@ pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
 fn integer_totals(frames: &Frames, integers: Integers, mean: bool, out: &mut [f64]) {
     let offsets = integers.offsets;
     if (frames.longest as u64) << integers.bits <= u64::from(u32::MAX) {
-        let sum = |range| reduce::<16, _, _>(offsets, range, 0, |offset| offset, u32::wrapping_add);
+        let sum = |range| reduce(&offsets[range], 0, u32::wrapping_add);
         slide(frames, sum, u32::wrapping_add, |window, sum| out[window] = f64::from(sum));
     } else {
-        let sum = |range| reduce::<8, _, _>(offsets, range, 0, u64::from, u64::wrapping_add);
+        let sum = |range| reduce(&offsets[range], 0, |sum, offset| sum + u64::from(offset));
         slide(frames, sum, u64::wrapping_add, |window, sum| out[window] = sum as i64 as f64);
     }
     let (base, divisor) = (integers.base as f64, integers.scale.divisor());
@@ -96,9 +96,13 @@ pub(super) fn compensated_sum(mut values: &[f64]) -> Kahan {
                 (sums[lane], losses[lane]) = (sum, losses[lane] + lost);
             }
         }
-        sums.into_iter().zip(losses).for_each(|(sum, lost)| add(sum, lost));
+        for lane in 0..LANES {
+            add(sums[lane], losses[lane]);
+        }
         values = rest;
     }
-    values.iter().for_each(|&value| add(value, 0.0));
+    for &value in values {
+        add(value, -0.0);
+    }
     total
 }

@@ -7,8 +7,9 @@ use super::windows::{Track, WindowCall, Windows};
 use super::{Planner, Scope, Vector, mistyped};
 use crate::model::{Interval, Labels, Timestamp};
 use crate::promql::error::{QueryError, Result, fail};
-use crate::promql::exec::{Grid, Row, Rows, is_absent, node};
+use crate::promql::exec::{Grid, Row, Rows, node};
 use crate::promql::functions::{ValueType, WindowKernel};
+use crate::promql::kernels::arithmetic::any_absent;
 use crate::promql::syntax::{Call, Edges, ExprKind, Subquery};
 use crate::storage::{Streams, Values};
 
@@ -103,7 +104,7 @@ impl Planner {
                 (Windows::new(call.clone(), context.clone()), labels.clone(), all_times.clone());
             let (mut some_times, mut some_values, mut last_steps) = (vec![], vec![], None);
             move |series: u32, row: Row, rows: &mut Rows| {
-                let has_gaps = row.values.iter().fold(false, |any, &value| any | is_absent(value));
+                let has_gaps = any_absent(row.values);
                 let steps = (!has_gaps).then(|| row.steps());
                 let new_clock = has_gaps || steps != last_steps;
                 last_steps = steps;
