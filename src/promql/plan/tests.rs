@@ -169,7 +169,7 @@ async fn costly_queries_are_refused_or_stopped_and_free_their_memory() {
         ("count_over_time(a[1y:1ms])", "limit is 10000000"),
         ("a[1h:10ms]", "raise --memory"),
         (&doubling, "longer than the limit"),
-        ("max_over_time(mad_over_time(sum(d)[1h:100ms])[1h:100ms])", "timed out"),
+        ("max_over_time(deriv(sum(d)[1h:100ms])[1h:100ms])", "timed out"),
     ] {
         let error = ask(&engine, &source, text, now).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
