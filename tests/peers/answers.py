@@ -45,16 +45,22 @@ def difference(question: Question, expected: dict, actual: dict) -> str | None:
         return f"outcome {outcomes[0]} {expected.get('error')} != {outcomes[1]} {actual.get('error')}"
     if expected["code"] != 200:
         return None
-    return data_difference(question, expected["data"], actual["data"]) or note_difference(expected, actual)
+    return data_difference(question, expected["data"], actual["data"]) or note_difference(
+        question, expected, actual
+    )
 
 
-def note_difference(expected: dict, actual: dict) -> str | None:
+def note_difference(question: Question, expected: dict, actual: dict) -> str | None:
     """Of an operator's notes at one step Prometheus keeps only the last, and Luciola all."""
-    for level in ("warnings", "infos"):
-        want, got = (versions.comparable_notes(answer.get(level, [])) for answer in (expected, actual))
-        noted = {operator_of(note) for note in expected.get("warnings", []) + expected.get("infos", [])}
-        if want - got or any(operator_of(note) not in noted - {None} for note in got - want):
-            return f"{level} {sorted(want)} != {sorted(got)}"
+
+    def notes(answer: dict) -> set[str]:
+        found = [f"{level}: {note}" for level in ("warnings", "infos") for note in answer.get(level, [])]
+        return versions.comparable_notes(question.query, found)
+
+    want, got = notes(expected), notes(actual)
+    noted = set(map(operator_of, want)) - {None}
+    if want - got or any(operator_of(note) not in noted for note in got - want):
+        return f"{sorted(want)} != {sorted(got)}"
     return None
 
 

@@ -4,6 +4,7 @@ Sums, means and transcendental functions may differ in their last bits. Such a v
 never goes into an operation that would turn its last bits into another answer, such as `floor` or `==`.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from random import Random
@@ -46,6 +47,12 @@ def compose(template: str, *parts: Expr, rounded: bool = False) -> Expr:
     return Expr(text, rounded or any(part.rounded for part in parts))
 
 
+def timestamp(of: Expr) -> Expr:
+    if not versions.allows("timestamp-offset"):
+        of = replace(of, text=re.sub(r"( @ \S+) offset -?\w+$", r"\1", of.text))
+    return compose("timestamp($)", of)
+
+
 class Generator:
     def __init__(self, rng: Random) -> None:
         self.rng = rng
@@ -57,6 +64,8 @@ class Generator:
         end, step = self.time(), self.rng.choice(STEPS) * self.many_steps
         start = end - step * self.rng.choice([0, 3, 20, 60, 150]) - self.rng.choice([0, step // 3])
         expr = self.top(self.rng.choice([1, 1, 2, 2, 3, 4]))
+        if step and re.search(r":\w*]", expr.text) and not versions.allows("subquery-end"):
+            end -= (end - start) % step
         return Question(expr.text, end, start, step, expr.ordered and not step, expr.rounded)
 
     def chance(self, probability: float) -> bool:
@@ -325,8 +334,8 @@ class Generator:
             (1, lambda: call(f"{self.word('clamp_min clamp_max')}($, $)", exact, self.scalar(0))),
             (1, lambda: call("clamp($, $, $)", exact, self.scalar(0), self.scalar(0))),
             (3 * (not exact), lambda: call(f"{self.word(TRANSCENDENTAL)}($)", True, rounded=True)),
-            (2, lambda: call("timestamp($)", exact)),
-            (1, lambda: call(f"{self.word(CALENDAR)}(timestamp($))", exact)),
+            (2, lambda: timestamp(self.vector(depth - 1, exact))),
+            (1, lambda: compose(f"{self.word(CALENDAR)}($)", timestamp(self.vector(depth - 1, exact)))),
             (0.4, lambda: Expr(f"{self.word(CALENDAR)}()")),
             (1, lambda: call("absent($)", exact)),
             (1, lambda: compose("vector($)", self.scalar(depth - 1, exact))),
@@ -432,7 +441,8 @@ class Generator:
                 lambda: call("histogram_quantile($, $)", Expr(self.word("0 0.123457 0.512345 0.987654 1 2"))),
             ),
             (2, lambda: call(f"histogram_fraction({self.bounds()}, $)")),
-            (2, lambda: call(f"{self.word('count group max stddev abs timestamp')}($)")),
+            (2, lambda: call(f"{self.word('count group max stddev abs')}($)")),
+            (0.4, lambda: timestamp(self.histogram(depth - 1))),
             (
                 2,
                 lambda: compose(

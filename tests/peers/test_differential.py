@@ -101,7 +101,7 @@ def test_the_comparison_sees_differences():
         result = [{"metric": {"job": name}, "value": [time, value]}]
         return {"code": 200, "data": {"resultType": "vector", "result": result}, **rest}
 
-    question = Question("x", 0)
+    question = Question("x + y", 0)
     assert difference(question, answer(), answer("1.0000000001")) is None
     others = [
         answer("1.00000001"),

@@ -90,13 +90,26 @@ def encode_histogram(time: int, h: Histogram) -> bytes:
     return b"".join(fields)
 
 
+def runs(samples: list[Sample]) -> Iterable[tuple[bool, list[Sample]]]:
+    """Histograms, or floats. Prometheus loses stale markers among the first floats sent after a histogram."""
+    follows_histogram = False
+    for is_histogram, group in groupby(samples, lambda sample: isinstance(sample[1], Histogram)):
+        run = list(group)
+        while follows_histogram and run:
+            follows_histogram = run[0][1] is None
+            yield False, [run.pop(0)]
+        if run:
+            yield is_histogram, run
+        follows_histogram = is_histogram
+
+
 def encode_series(series: Series) -> Iterable[bytes]:
-    """One message for each run of floats or histograms."""
+    """One message for each run."""
     pairs = sorted(series.labels.items())
     labels = b"".join(
         nested(1, nested(1, name.encode()) + nested(2, value.encode())) for name, value in pairs
     )
-    for is_histogram, run in groupby(series.samples, lambda sample: isinstance(sample[1], Histogram)):
+    for is_histogram, run in runs(series.samples):
         if is_histogram:
             samples = (nested(4, encode_histogram(time, value)) for time, value in run)
         else:
