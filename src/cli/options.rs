@@ -69,6 +69,9 @@ pub struct ServerOptions {
     /// Refuse new series while this many are active [default: 50000000]
     #[arg(long, env = "LUCIOLA_MAX_ACTIVE_SERIES", value_name = "COUNT")]
     max_active_series: Option<std::num::NonZeroUsize>,
+    /// Run a query on all nodes of a cluster where it reads at least this many samples
+    #[arg(long, env = "LUCIOLA_DISTRIBUTE_ABOVE", value_name = "SAMPLES", default_value_t = 20_000_000)]
+    distribute_above: u64,
     /// Flush samples to Parquet when they take this much memory [default: a share of --memory]
     #[arg(long, env = "LUCIOLA_FLUSH_SIZE", value_name = "SIZE", value_parser = size)]
     flush_size: Option<usize>,
@@ -88,6 +91,7 @@ pub struct Settings {
     pub flight_listen: Option<SocketAddr>,
     pub advertise: Option<Advertised>,
     pub cache_bytes: u64,
+    pub distribute_above: u64,
     pub config: Config,
     pub config_file: Option<PathBuf>,
     pub store: StoreOptions,
@@ -141,7 +145,8 @@ impl ServerOptions {
         store.flush_bytes = self.flush_size;
         store.partition_label = self.partition_label.unwrap_or(store.partition_label);
         store.max_active_series = self.max_active_series.map_or(store.max_active_series, usize::from);
-        let ServerOptions { listen, flight_listen, advertise, config: config_file, .. } = self;
+        let ServerOptions { listen, flight_listen, advertise, distribute_above, config: config_file, .. } =
+            self;
         let cache_bytes = self.cache_size as u64;
         Ok(Settings {
             data,
@@ -149,6 +154,7 @@ impl ServerOptions {
             flight_listen,
             advertise,
             cache_bytes,
+            distribute_above,
             config,
             config_file,
             store,

@@ -82,7 +82,7 @@ async fn bind_flight(wanted: Option<SocketAddr>) -> Result<TcpListener> {
 }
 
 async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<Arc<App>> {
-    let Settings { data, advertise, cache_bytes, config, config_file, store: mut options, .. } = settings;
+    let Settings { data, advertise, cache_bytes, distribute_above, config, config_file, store: mut options, .. } = settings;
     let (memory, mut members) = (options.memory, None);
     match &data {
         Location::Folder(folder) => options.folder = folder.clone(),
@@ -99,6 +99,7 @@ async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<
         store.create(&id, settings).await?;
     }
     let app = App::new(store.clone(), Cluster::start(store, members, memory), engine, memory)?;
+    app.share_queries(distribute_above);
     app.access().set_tokens(config.tokens);
     if let Some(path) = config_file.filter(|_| !app.access().is_open()) {
         tokio::spawn(reload_tokens(app.clone(), path));

@@ -4,6 +4,7 @@
 //!
 //! Nothing here decides what is stored or read: that rests on the catalog and the logs in `storage`.
 
+mod distributed;
 mod leases;
 mod members;
 mod peer;
@@ -12,16 +13,19 @@ mod routing;
 mod service;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_util::sync::CancellationToken;
 
+use self::distributed::Distributed;
 pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
 use crate::model::{WorkspaceId, WriteBatch};
+use crate::promql::Executor;
 use crate::storage::{NodeId, Result, Store, Workspace};
 
 const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
@@ -31,6 +35,7 @@ pub struct Cluster {
     store: Arc<Store>,
     /// `None` on a folder.
     members: Option<Arc<Members>>,
+    distributed: OnceLock<Arc<Distributed>>,
     replicas: Replicas,
     stop: CancellationToken,
 }
@@ -62,7 +67,13 @@ impl Cluster {
     /// `memory` is the whole process's budget.
     pub fn start(store: Arc<Store>, members: Option<Arc<Members>>, memory: usize) -> Arc<Cluster> {
         let replicas = Replicas::new(memory / 16);
-        let cluster = Arc::new(Cluster { store, members, replicas, stop: CancellationToken::new() });
+        let cluster = Arc::new(Cluster {
+            store,
+            members,
+            distributed: OnceLock::new(),
+            replicas,
+            stop: CancellationToken::new(),
+        });
         cluster.every(GOSSIP_PERIOD, |cluster| async move { cluster.tend_replicas().await });
         if let Some(members) = cluster.members.clone() {
             cluster.every(GOSSIP_PERIOD, move |cluster| {
@@ -76,6 +87,14 @@ impl Cluster {
             });
         }
         cluster
+    }
+
+    /// Has reads of at least `least_samples` run on all nodes, and takes others' in `session`.
+    pub fn share_queries(&self, executor: &Arc<Executor>, session: SessionState, least_samples: u64) {
+        let Some(members) = self.members.clone() else { return };
+        let distributed =
+            Distributed::new(members, self.store.clone(), Arc::downgrade(executor), session, least_samples);
+        executor.share_work_with(self.distributed.get_or_init(|| Arc::new(distributed)).clone());
     }
 
     fn every<F: Future<Output = ()> + Send>(

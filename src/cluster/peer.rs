@@ -5,14 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::{HeaderValue, Request, header};
+use axum::http::{HeaderValue, Request, Response, header};
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+use tonic::body::Body as GrpcBody;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::Status;
 use super::leases::Lease;
@@ -25,7 +28,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const STREAM_WINDOW: u32 = 4 << 20;
 
 pub struct Dialer {
-    pub credential: HeaderValue,
+    credential: HeaderValue,
     tls: Option<ClientTlsConfig>,
     /// Owns the sockets, whichever threads make the calls.
     runtime: Handle,
@@ -34,7 +37,7 @@ pub struct Dialer {
 
 pub struct Peer {
     pub lease: Lease,
-    pub channel: Channel,
+    channel: Channel,
     /// A connection of its own, so that large replies cannot hold a ping up.
     pings: Channel,
     dialer: Arc<Dialer>,
@@ -82,8 +85,16 @@ impl Dialer {
         Ok(Peer { lease, channel, pings, dialer: self.clone(), health: Mutex::default() })
     }
 
-    pub fn count(&self, bytes: usize) {
+    fn count(&self, bytes: usize) {
         self.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    fn counted(self: &Arc<Dialer>, body: GrpcBody) -> GrpcBody {
+        let dialer = self.clone();
+        GrpcBody::new(body.map_frame(move |frame| {
+            dialer.count(frame.data_ref().map_or(0, Bytes::len));
+            frame
+        }))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -143,10 +154,24 @@ impl Peer {
         reply.ok_or_else(|| self.failed("no answer"))?.inspect(|reply| self.dialer.count(sent + reply.len()))
     }
 
+    /// For gRPC calls, which it gives the credential and counts the bytes of.
+    pub fn worker_channel(
+        &self,
+    ) -> BoxCloneSyncService<Request<GrpcBody>, Response<GrpcBody>, tonic::transport::Error> {
+        let (sending, receiving) = (self.dialer.clone(), self.dialer.clone());
+        let channel = self.channel.clone().map_request(move |mut request: Request<GrpcBody>| {
+            request.headers_mut().insert(header::AUTHORIZATION, sending.credential.clone());
+            request.map(|body| sending.counted(body))
+        });
+        BoxCloneSyncService::new(
+            channel.map_response(move |reply: Response<GrpcBody>| reply.map(|body| receiving.counted(body))),
+        )
+    }
+
     async fn call(&self, channel: &Channel, path: &str, body: Bytes) -> Result<Bytes> {
         let broken = |error: &dyn std::error::Error| self.failed(causes(error));
         let request = Request::post(path).header(header::AUTHORIZATION, self.dialer.credential.clone());
-        let request = request.body(tonic::body::Body::new(Body::from(body))).map_err(|e| broken(&e))?;
+        let request = request.body(GrpcBody::new(Body::from(body))).map_err(|e| broken(&e))?;
         let (head, body) = channel.clone().oneshot(request).await.map_err(|e| broken(&e))?.into_parts();
         let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.map_err(|e| broken(&e))?;
         // A stream that was reset can look as if it had ended, and a gRPC refusal has status 200.

@@ -24,10 +24,12 @@ impl Cluster {
     /// For the Flight listener. Empty on a folder.
     pub fn routes(self: &Arc<Cluster>) -> Router {
         let Some(members) = self.members.clone() else { return Router::new() };
+        let workers = self.distributed.get().map(|distributed| distributed.routes());
         Router::new()
             .route(PING, post(ping))
             .route(&format!("{ASK}/{{workspace}}"), post(ask))
             .with_state((self.clone(), members.clone()))
+            .merge(workers.unwrap_or_default())
             .route_layer(DefaultBodyLimit::disable())
             .route_layer(from_fn_with_state(members, require_secret))
     }

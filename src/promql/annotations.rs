@@ -130,6 +130,9 @@ impl Site<'_> {
     }
 }
 
+/// A level, a message and its position.
+pub type Relayed = (usize, String, usize);
+
 struct Raised {
     message: String,
     position: usize,
@@ -167,11 +170,37 @@ impl Annotations {
         }
     }
 
+    /// For another node's `take_in`. `None` where one has a tally, which could count a step twice.
+    pub fn relayed(&self) -> Option<Vec<Relayed>> {
+        let mut all = vec![];
+        for (level, held) in self.levels.iter().enumerate() {
+            for raised in held.read().values() {
+                all.push(raised.tally.is_none().then(|| (level, raised.message.clone(), raised.position))?);
+            }
+        }
+        Some(all)
+    }
+
+    pub fn take_in(&self, relayed: &[Relayed]) {
+        for (level, message, position) in relayed.iter().cloned() {
+            let mut held = self.levels[level % 2].write();
+            let raised = held.entry(self.hasher.hash_one(&message)).or_insert(Raised {
+                message,
+                position,
+                tally: None,
+            });
+            raised.position = raised.position.max(position);
+        }
+    }
+
     /// Warnings and infos as the HTTP API gives them: with positions, and at most ten of each.
     pub fn render(&self, query: &str) -> (Vec<String>, Vec<String>) {
         let render = |level: &RwLock<HashMap<u64, Raised>>, name: &str| {
             let held = level.read();
             let mut all: Vec<_> = held.values().collect();
+            // A message that another node relayed is held apart from its twin.
+            all.sort_by_key(|raised| (&raised.message, std::cmp::Reverse(raised.position)));
+            all.dedup_by(|a, b| a.message == b.message && a.tally.is_none());
             all.sort_by_key(|raised| (raised.position, &raised.message));
             let omitted = all.len().saturating_sub(MAX_SHOWN);
             let shown = all.into_iter().take(MAX_SHOWN).map(|raised| raised.render(query));

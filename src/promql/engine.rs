@@ -13,7 +13,7 @@ use super::error::{QueryError, Result};
 use super::exec::{Context, Shortcuts};
 use super::plan::{Evaluation, Planner, Root, is_duplicate_error};
 use super::syntax::{self, Expr};
-use super::{Executor, Features, functions::ValueType};
+use super::{Executor, Features, Workers, functions::ValueType};
 use crate::model::Interval;
 use crate::storage::{Snapshot, Source};
 
@@ -63,6 +63,7 @@ struct Job {
     expr: Expr,
     snapshot: Snapshot,
     context: Context,
+    workers: Option<Arc<dyn Workers>>,
     queued: Duration,
 }
 
@@ -96,8 +97,8 @@ impl Engine {
     /// Runs on the engine's own threads. Dropping the future cancels the query.
     pub async fn query(&self, source: Arc<dyn Source>, query: Query) -> Result<Answer> {
         let timeout = query.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
-        let (job, _cancel_on_drop) = self.job(source, query);
-        self.executor.run(timeout, async { job.await?.answer().await }).await?
+        let (tenant, (job, _cancel_on_drop)) = (source.tenant(), self.job(source, query));
+        self.executor.run(tenant, timeout, async { job.await?.answer().await }).await?
     }
 
     /// As `query`, for a caller that the executor is running already.
@@ -108,12 +109,12 @@ impl Engine {
 
     /// The plan as indented text.
     pub async fn explain(&self, source: Arc<dyn Source>, query: Query) -> Result<String> {
-        let (job, _cancel_on_drop) = self.job(source, query);
+        let (tenant, (job, _cancel_on_drop)) = (source.tenant(), self.job(source, query));
         let explain = async {
             let job = job.await?;
             Ok(job.plan(job.context.fresh()).await?.explain())
         };
-        self.executor.run(self.options.timeout, explain).await?
+        self.executor.run(tenant, self.options.timeout, explain).await?
     }
 
     /// The guard reaches work that is busy between two awaits, which dropping its task does not.
@@ -130,9 +131,10 @@ impl Engine {
             annotations: Default::default(),
             read: Default::default(),
         };
+        let workers = self.executor.workers();
         let job = async move {
             let (queued, expr) = (asked.elapsed(), parse(&query, context.features)?);
-            Ok(Job { query, expr, snapshot: source.snapshot().await?, context, queued })
+            Ok(Job { query, expr, snapshot: source.snapshot().await?, context, workers, queued })
         };
         (job.boxed(), cancelled.drop_guard())
     }
@@ -154,7 +156,8 @@ fn parse(query: &Query, features: Features) -> Result<Expr> {
 
 impl Job {
     async fn plan(&self, context: Arc<Context>) -> Result<Root> {
-        Planner::new(context, self.snapshot.clone(), self.query.evaluation).root(&self.expr).await
+        let planner = Planner::new(context, self.snapshot.clone(), self.query.evaluation);
+        planner.with_workers(self.workers.clone(), &self.query.text).root(&self.expr).await
     }
 
     async fn answer(mut self) -> Result<Answer> {

@@ -1,17 +1,19 @@
 //! The threads, the queue and the memory pool that all queries share. They are apart from the
 //! threads that take writes, which a heavy query therefore cannot starve.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::Workers;
 use super::error::{QueryError, Result};
+use super::turns::Turns;
+use crate::storage::Tenant;
 
 /// Room for the deepest query that the parser lets through. Only what is used is ever resident.
 const STACK_BYTES: usize = 64 << 20;
@@ -22,7 +24,8 @@ pub struct Executor {
     /// Taken only on drop.
     runtime: Option<Runtime>,
     handle: Handle,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
+    workers: OnceLock<Arc<dyn Workers>>,
     task: Arc<TaskContext>,
     threads: usize,
 }
@@ -39,7 +42,8 @@ impl Executor {
         Ok(Executor {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
-            turns: Arc::new(Semaphore::new(threads * QUERIES_PER_THREAD)),
+            turns: Turns::new(threads * QUERIES_PER_THREAD),
+            workers: OnceLock::new(),
             task: Arc::new(TaskContext::default().with_runtime(environment.build_arc()?)),
             threads,
         })
@@ -49,6 +53,7 @@ impl Executor {
     /// future cancels the work.
     pub async fn run<T: Send + 'static>(
         &self,
+        tenant: Tenant,
         timeout: Duration,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T> {
@@ -56,9 +61,9 @@ impl Executor {
         if timeout.is_zero() {
             return Err(QueryError::Timeout);
         }
-        let (turns, mut task) = (self.turns.clone(), JoinSet::new());
+        let (turn, mut task) = (self.turns.ask(tenant), JoinSet::new());
         let in_turn = async move {
-            let _turn = turns.acquire().await;
+            let _turn = turn.await;
             work.await
         };
         task.spawn_on(in_turn, &self.handle);
@@ -66,6 +71,20 @@ impl Executor {
             Ok(Some(outcome)) => Ok(outcome?),
             _ => Err(QueryError::Timeout),
         }
+    }
+
+    /// For work that belongs to a query which has its turn on another node.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    pub fn share_work_with(&self, workers: Arc<dyn Workers>) {
+        self.workers.get_or_init(|| workers);
+    }
+
+    /// `None` outside a cluster.
+    pub fn workers(&self) -> Option<Arc<dyn Workers>> {
+        self.workers.get().cloned()
     }
 
     pub fn pool(&self) -> &Arc<dyn MemoryPool> {

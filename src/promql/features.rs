@@ -3,7 +3,7 @@
 /// Names that Prometheus still accepts, though what they turned on is now always on.
 const STABLE: [&str; 1] = ["promql-duration-expr"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Features {
     pub experimental_functions: bool,
     pub extended_range_selectors: bool,

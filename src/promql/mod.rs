@@ -15,10 +15,13 @@ mod plan;
 #[cfg(test)]
 mod script;
 pub mod syntax;
+mod turns;
+mod workers;
 
 pub use answer::{Answer, QueryValue, Series, Stats};
 pub use engine::{Engine, EngineOptions, Query};
 pub use error::QueryError;
 pub use executor::Executor;
 pub use features::Features;
-pub use plan::Evaluation;
+pub use plan::{Evaluation, TaskExec};
+pub use workers::{Gathered, Workers};

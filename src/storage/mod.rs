@@ -52,7 +52,7 @@ pub use decimal::Scale;
 pub use error::{Result, StorageError};
 pub use lookup::{Cardinality, RawReader, RawSeries};
 pub use objects::{BlobInfo, Location, Objects};
-pub use peers::{NodeId, Peers, Shard, write_request};
+pub use peers::{NodeId, Peers, Position, Shard, Survey, sole_metric, write_request};
 pub use scan::Scan;
 pub use select::Projection;
 pub use selection::{Selection, Streams};
@@ -61,7 +61,7 @@ pub use settings::{Period, WorkspaceSettings};
 pub use snapshot::Snapshot;
 pub use store::{Store, StoreOptions};
 pub use usage::Usage;
-pub use workspace::{Sink, Source, Workspace};
+pub use workspace::{Sink, Source, Tenant, Workspace};
 
 /// The version that every stored object carries.
 const FORMAT_VERSION: u32 = 1;

@@ -41,6 +41,7 @@ pub struct Settings {
 
 #[derive(Default)]
 pub struct Counters {
+    pub selected_samples: AtomicU64,
     pub log_syncs: AtomicU64,
     pub flushes: AtomicU64,
     pub compactions: AtomicU64,
@@ -56,7 +57,6 @@ pub struct State {
     pub cache: Arc<IndexCache>,
     pub head_share: Share,
     pub counters: Counters,
-    pub selected_samples: Arc<AtomicU64>,
     pub replays: Replays,
     /// Told when a head has been closed.
     pub flush_wanted: Notify,
@@ -94,7 +94,6 @@ impl State {
             head_share: settings.heads.share(),
             settings,
             counters: Counters::default(),
-            selected_samples: Arc::default(),
             replays: Replays::default(),
             flush_wanted: Notify::new(),
             stopping: AtomicBool::new(false),

@@ -10,11 +10,11 @@ use parking_lot::RwLock;
 
 use super::catalog::{Catalog, Change};
 use super::objects::{Objects, disk};
-use super::peers::{Alone, Peers};
+use super::peers::{Alone, Peers, Position};
 use super::share::Budget;
 use super::state::Settings;
 use super::workspace::Workspace;
-use super::{Result, StorageError, WorkspaceSettings, recovery};
+use super::{Result, Snapshot, StorageError, WorkspaceSettings, recovery};
 use crate::model::{Interval, WorkspaceId};
 
 pub(super) const WORKSPACES: &str = "workspaces";
@@ -142,6 +142,15 @@ impl Store {
             workspace.refresh().await?;
         }
         self.workspace(id).ok_or_else(|| StorageError::missing(id))
+    }
+
+    /// Spares the look at the catalog's tip, where this node has read as far.
+    pub async fn snapshot_from(&self, position: &Position) -> Result<Snapshot> {
+        let workspace = self.find(&position.workspace).await?;
+        if workspace.catalog_number() < position.catalog_number {
+            workspace.refresh().await?;
+        }
+        Snapshot::of_cluster(&workspace.state)
     }
 
     /// All that exist, whichever node created or deleted them.

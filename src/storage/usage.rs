@@ -33,7 +33,7 @@ impl Usage {
             stored_bytes: parts.iter().map(|part| part.bytes()).sum(),
             open_logs: snapshot.contents.logs.len() as u64,
             index_cache_bytes: snapshot.cache.memory() as u64,
-            selected_samples: state.selected_samples.load(Ordering::Relaxed),
+            selected_samples: counters.selected_samples.load(Ordering::Relaxed),
             log_syncs: counters.log_syncs.load(Ordering::Relaxed),
             flushes: counters.flushes.load(Ordering::Relaxed),
             compactions: counters.compactions.load(Ordering::Relaxed),

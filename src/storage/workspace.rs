@@ -38,6 +38,16 @@ pub trait Sink: Send + Sync {
 #[async_trait::async_trait]
 pub trait Source: Send + Sync {
     async fn snapshot(&self) -> Result<Snapshot>;
+
+    fn tenant(&self) -> Tenant {
+        Tenant { id: WorkspaceId::default(), share: 1 }
+    }
+}
+
+/// Whose queries these are, and their weight against others'.
+pub struct Tenant {
+    pub id: WorkspaceId,
+    pub share: u32,
 }
 
 pub struct Workspace {
@@ -276,6 +286,11 @@ impl Sink for Workspace {
 #[async_trait::async_trait]
 impl Source for Workspace {
     async fn snapshot(&self) -> Result<Snapshot> {
-        Snapshot::of_cluster(&self.state).await
+        self.state.refresh().await?;
+        Snapshot::of_cluster(&self.state)
+    }
+
+    fn tenant(&self) -> Tenant {
+        Tenant { id: self.id().clone(), share: self.settings().query_share.map_or(1, u32::from) }
     }
 }

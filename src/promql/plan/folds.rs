@@ -42,6 +42,15 @@ struct Rare {
 }
 
 impl Group {
+    /// `None` where it has met histograms or huge values.
+    pub fn into_lanes(self) -> Option<[Lane<f64>; 3]> {
+        self.rare.is_none().then_some(self.columns)
+    }
+
+    pub fn of_lanes(columns: [Lane<f64>; 3]) -> Group {
+        Group { columns, rare: None }
+    }
+
     #[inline]
     fn cover(&mut self, steps: std::ops::Range<usize>, budget: &mut Budget) -> Result<[&mut [f64]; 3]> {
         let [a, b, c] = &mut self.columns;
@@ -140,7 +149,7 @@ impl Fold {
         Ok(())
     }
 
-    fn merge(&self, group: &mut Group, other: Group, budget: &mut Budget) -> Result<()> {
+    pub fn merge(&self, group: &mut Group, other: Group, budget: &mut Budget) -> Result<()> {
         let steps = other.columns[0].steps();
         if group.columns[0].cells.is_empty() {
             *group = other;

@@ -24,6 +24,7 @@ mod root;
 mod scalar;
 mod selector;
 mod set;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -32,11 +33,13 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 pub use join::is_duplicate_error;
 use names::Name;
 use need::Need;
 pub use root::Root;
+pub use spread::TaskExec;
 
 use super::error::{QueryError, Result};
 use super::exec::node::{self, Title};
@@ -45,7 +48,7 @@ use super::syntax::{At, DurationExpr, Expr, ExprKind, Shift};
 use crate::model::{Interval, Timestamp};
 use crate::storage::Snapshot;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Evaluation {
     Instant(Timestamp),
     Range { start: Timestamp, end: Timestamp, step: Interval },
@@ -59,6 +62,7 @@ pub struct Planner {
     stages: Vec<String>,
     /// Pays for labels and for whatever else lasts as long as the plan.
     budget: Budget,
+    cluster: Option<spread::Spread>,
 }
 
 /// A planned instant vector. Some of its series may turn out to have no point.
@@ -80,7 +84,7 @@ struct Scope {
 }
 
 /// Whether histograms are read without their buckets, which changes how Prometheus finds resets.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Buckets {
     Undecided,
     Dropped,
@@ -110,7 +114,7 @@ impl Vector {
 
 impl Planner {
     pub fn new(context: Arc<Context>, snapshot: Snapshot, evaluation: Evaluation) -> Planner {
-        Planner { budget: context.budget(), context, snapshot, evaluation, stages: Vec::new() }
+        Planner { budget: context.budget(), context, snapshot, evaluation, stages: Vec::new(), cluster: None }
     }
 
     fn vector<'a>(&'a mut self, expr: &'a Expr, scope: Scope) -> BoxFuture<'a, Result<Vector>> {
@@ -118,6 +122,11 @@ impl Planner {
             self.context.check_wanted()?;
             if scope.grid.count > 1 && invariant::is_invariant(expr) {
                 return self.repeated(expr, scope).await;
+            }
+            if self.cluster.is_some()
+                && let Some(vector) = self.on_all_nodes(expr, &scope).boxed().await?
+            {
+                return Ok(vector);
             }
             match &expr.kind {
                 ExprKind::Selector(selector) => {

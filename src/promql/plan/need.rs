@@ -10,7 +10,7 @@ use crate::model::{METRIC_NAME, Matcher};
 /// These go with the metric name.
 pub const METADATA: [&str; 3] = [METRIC_NAME, "__type__", "__unit__"];
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub enum Need {
     All,
     Only {

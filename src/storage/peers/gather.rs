@@ -7,15 +7,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::excerpt::{Detail, Excerpt};
 use super::{NodeId, Request, Shard};
-use crate::model::{Matcher, Metadata, TimeRange};
+use crate::model::{Matcher, Metadata, TimeRange, WorkspaceId};
 use crate::storage::catalog::{Contents, Selectors};
 use crate::storage::head::Head;
 use crate::storage::log::bucket::Replay;
@@ -29,22 +30,26 @@ const LOGS_AT_ONCE: usize = 32;
 #[derive(Clone, Default)]
 pub struct Reach {
     pub shard: Option<Arc<Shard>>,
-    elsewhere: Option<Arc<Elsewhere>>,
+    state: Option<Arc<State>>,
+    /// Open logs that are not this node's, and their owners.
+    elsewhere: Arc<[(String, NodeId)]>,
     labels_only: bool,
-    selected_samples: Arc<AtomicU64>,
 }
 
 impl Reach {
     /// Adds to the workspace's usage.
     pub fn count(&self, selection: &Selection) {
-        self.selected_samples
-            .fetch_add(if self.labels_only { 0 } else { selection.weight() }, Ordering::Relaxed);
+        if let Some(state) = self.state.as_ref().filter(|_| !self.labels_only) {
+            state.counters.selected_samples.fetch_add(selection.weight(), Ordering::Relaxed);
+        }
     }
 }
 
-struct Elsewhere {
-    state: Arc<State>,
-    logs: Vec<(String, NodeId)>,
+/// From here on, any node's snapshot holds all that the one which gave it does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Position {
+    pub(in crate::storage) workspace: WorkspaceId,
+    pub(in crate::storage) catalog_number: u64,
 }
 
 /// Logs whose owners do not answer, as far as they have been read.
@@ -66,17 +71,21 @@ impl Replays {
 }
 
 impl Snapshot {
-    /// Holds every sample that any node acknowledged before the call.
-    pub(in crate::storage) async fn of_cluster(state: &Arc<State>) -> Result<Snapshot> {
-        state.refresh().await?;
+    /// Holds every sample that any node had acknowledged when the catalog was last read.
+    pub(in crate::storage) fn of_cluster(state: &Arc<State>) -> Result<Snapshot> {
         state.life()?;
         let (mut snapshot, own) = state.snapshot_and_log();
-        snapshot.reach.selected_samples = state.selected_samples.clone();
         let others = snapshot.contents.logs.iter().filter(|log| Some(log.0) != own.as_ref());
-        let logs: Vec<_> = others.map(|(id, log)| (id.clone(), log.owner)).collect();
-        snapshot.reach.elsewhere =
-            (!logs.is_empty()).then(|| Arc::new(Elsewhere { state: state.clone(), logs }));
+        snapshot.reach.elsewhere = others.map(|(id, log)| (id.clone(), log.owner)).collect();
+        snapshot.reach.state = Some(state.clone());
         Ok(snapshot)
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        Some(Position {
+            workspace: self.reach.state.as_ref()?.id.clone(),
+            catalog_number: self.contents.number,
+        })
     }
 
     /// For reads that look at no sample: other nodes then send none.
@@ -105,10 +114,13 @@ impl Snapshot {
         range: TimeRange,
         detail: Detail,
     ) -> Result<Cow<'_, Snapshot>> {
-        let Some(elsewhere) = &self.reach.elsewhere else { return Ok(Cow::Borrowed(self)) };
-        let (state, shard) = (&elsewhere.state, self.reach.shard.as_deref().cloned());
+        let Reach { state, elsewhere, shard, .. } = &self.reach;
+        let Some(state) = state.as_ref().filter(|_| !elsewhere.is_empty()) else {
+            return Ok(Cow::Borrowed(self));
+        };
+        let shard = shard.as_deref().cloned();
         let of = Excerpt { selectors: Selectors(selectors.to_vec()), range, detail, shard };
-        let reads = elsewhere.logs.iter().map(|(log, owner)| read_log(state, log, *owner, &of));
+        let reads = elsewhere.iter().map(|(log, owner)| read_log(state, log, *owner, &of));
         let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(LOGS_AT_ONCE);
 
         let (mut whole, mut newest, mut fetched) = (self.clone(), 0, 0);
@@ -125,7 +137,7 @@ impl Snapshot {
         if state.contents().number < newest {
             state.refresh().await?;
         }
-        (whole.contents, whole.reach.elsewhere) = (state.contents(), None);
+        (whole.contents, whole.reach.elsewhere) = (state.contents(), Arc::default());
         Ok(Cow::Owned(whole))
     }
 

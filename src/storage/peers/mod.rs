@@ -11,8 +11,8 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::gather::{Reach, Replays};
-pub use self::shard::Shard;
+pub use self::gather::{Position, Reach, Replays};
+pub use self::shard::{Shard, Survey, sole_metric};
 pub(super) use self::{excerpt::Excerpt, wire::decode_batch};
 use super::{Result, StorageError};
 use crate::model::{BatchSeries, WorkspaceId};

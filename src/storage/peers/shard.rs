@@ -16,7 +16,7 @@ use crate::storage::{Result, Streams};
 
 /// Shards are balanced on this many days of a read, and this many points of each index.
 const SAMPLED_DAYS: usize = 4;
-const POINTS: usize = 48;
+const POINTS: usize = 64;
 /// Sorts after every key, as no key holds this byte.
 const END: u8 = 0xff;
 
@@ -65,15 +65,8 @@ impl Snapshot {
         self
     }
 
-    /// Roughly how many samples a read goes through, and `count` shards of about equal work. Every
-    /// series is in exactly one, but with `metric` given, those of other metrics are in all.
-    pub async fn split(
-        &self,
-        selectors: &[Vec<Matcher>],
-        range: TimeRange,
-        metric: Option<&str>,
-        count: usize,
-    ) -> Result<(u64, Vec<Shard>)> {
+    /// Sizes a read up from a few days' indexes and from this node's head, which stands for `nodes`.
+    pub async fn survey(&self, selectors: &[Vec<Matcher>], range: TimeRange, nodes: usize) -> Result<Survey> {
         let order = &self.contents.order;
         let parts = self.contents.parts.iter().filter(|part| part.range.overlaps(range));
         let days: BTreeSet<_> = parts.clone().map(|part| part.day).collect();
@@ -82,35 +75,75 @@ impl Snapshot {
         let parts = parts.filter(|part| sampled.contains(&part.day)).cloned().collect();
         let contents = Arc::new(Contents { parts, order: order.clone(), ..Contents::default() });
 
-        let (mut points, mut builder) = (vec![], LabelsBuilder::default());
+        let (mut points, mut series_count, mut builder) = (vec![], 0, LabelsBuilder::default());
         let note = |Found { origin, index, series, .. }: Found| {
-            // This node's head stands for every node's.
-            let is_head = matches!(origin, Origin::Head(_));
-            let scale = if is_head { count } else { stride } as u64;
+            let scale = match origin {
+                Origin::Group { part, .. } => {
+                    series_count += series.len() / sampled.len();
+                    let length = |range: TimeRange| (range.max - range.min).0 as f64 + 1.0;
+                    stride as f64 * length(part.range.intersection(range)) / length(part.range)
+                }
+                Origin::Head(_) => {
+                    series_count += series.len() * nodes;
+                    nodes as f64
+                }
+            };
             for run in series.chunks(series.len().div_ceil(POINTS).max(1)) {
-                let weight = run.iter().map(|series| series.1).sum::<u64>() * scale;
-                points.push((key(order, index, run[run.len() / 2].0, &mut builder), weight));
+                let weight = run.iter().map(|series| series.1).sum::<u64>() as f64 * scale;
+                points.push((key(order, index, run[run.len() / 2].0, &mut builder), weight as u64));
             }
         };
         let sample = Snapshot { contents, reach: Default::default(), ..self.clone() };
         sample.find(selectors, range, Streams::Samples, note).await?;
         points.sort_unstable();
 
-        let (start, end) = metric.map_or((vec![], vec![END]), |metric| {
+        let mut metrics = selectors.iter().map(|matchers| sole_metric(matchers));
+        let metric = metrics.next().flatten().filter(|first| metrics.all(|other| other == Some(first)));
+        let keys = metric.map_or((vec![], vec![END]), |metric| {
             let mut start = order.key(Labels::from_pairs([(METRIC_NAME, metric)]).view());
             start.truncate(metric.len() + 1);
             (start.clone(), [start, vec![END]].concat())
         });
-        let (total, mut done) = (points.iter().map(|point| point.1).sum::<u64>(), 0);
-        let mut borders = vec![start.clone()];
-        for (key, weight) in points {
+        Ok(Survey {
+            samples: points.iter().map(|point| point.1).sum(),
+            series: series_count as u64,
+            points,
+            keys,
+        })
+    }
+}
+
+pub fn sole_metric(matchers: &[Matcher]) -> Option<&str> {
+    let names = matchers.iter().filter(|matcher| matcher.name == METRIC_NAME);
+    names.filter_map(Matcher::literals).find(|names| names.len() == 1).map(|names| &*names[0])
+}
+
+/// All of it is rough, and decides only how work is shared out.
+pub struct Survey {
+    pub samples: u64,
+    /// On a usual day.
+    pub series: u64,
+    /// Keys in order, each with the samples around it.
+    points: Vec<(Vec<u8>, u64)>,
+    /// The range of keys that is cut up.
+    keys: (Vec<u8>, Vec<u8>),
+}
+
+impl Survey {
+    /// Of about equal work. Every series is in exactly one, but where the read names one metric, the
+    /// series of other metrics are in all.
+    pub fn shards(&self, count: usize) -> Vec<Shard> {
+        let ((start, end), mut done) = (&self.keys, 0);
+        let mut borders = vec![start];
+        for (key, weight) in &self.points {
             done += weight;
-            while borders.len() < count && done * count as u64 >= total * borders.len() as u64 {
-                borders.push(key.clone().clamp(start.clone(), end.clone()));
+            while borders.len() < count && done * count as u64 >= self.samples * borders.len() as u64 {
+                borders.push(key.clamp(start, end));
             }
         }
-        borders.resize(count + 1, end.clone());
-        let shard = |own: &[Vec<u8>]| Shard([(start.clone(), own[0].clone()), (own[1].clone(), end.clone())]);
-        Ok((total, borders.windows(2).map(shard).collect()))
+        borders.resize(count + 1, end);
+        let shard =
+            |own: &[&Vec<u8>]| Shard([(start.clone(), own[0].clone()), (own[1].clone(), end.clone())]);
+        borders.windows(2).map(shard).collect()
     }
 }

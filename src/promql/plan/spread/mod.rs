@@ -1,0 +1,160 @@
+//! Shares a large subexpression out among the nodes of a cluster.
+//!
+//! Operators hold closures, so what travels is a `Task`: the query's text and a place in it. Each
+//! node plans that on its shard of the series and returns a labelled `Partial`, and planning goes on
+//! from their tables. `cut` says where that gives the same answer.
+
+mod cut;
+mod partial;
+mod task;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::{HashMap, HashSet};
+
+use self::cut::{Cut, Form};
+use self::partial::Partial;
+use self::task::Task;
+pub use self::task::TaskExec;
+use super::folds::{Fold, Group};
+use super::names::{Name, Numbering};
+use super::{Planner, Scope, Vector};
+use crate::promql::Workers;
+use crate::promql::error::Result;
+use crate::promql::exec::{Table, node};
+use crate::promql::syntax::{AggregateOp, Expr, Span};
+use crate::storage::Survey;
+
+/// Whole series are sent back only where they have this many samples for each point.
+const SAMPLES_PER_POINT: u64 = 4;
+
+pub struct Spread {
+    workers: Arc<dyn Workers>,
+    query: String,
+    /// By where the selector begins in the query.
+    surveys: HashMap<usize, Arc<Survey>>,
+    /// What the nodes have made of the input of the operator that is planned next.
+    input: Option<(Span, Vector)>,
+}
+
+impl Planner {
+    pub fn with_workers(mut self, workers: Option<Arc<dyn Workers>>, query: &str) -> Planner {
+        let spread =
+            |workers| Spread { workers, query: query.to_owned(), surveys: HashMap::default(), input: None };
+        self.cluster = workers.filter(|workers| workers.count() > 1).map(spread);
+        self
+    }
+
+    /// `None` where the expression is to be planned here.
+    pub(super) async fn on_all_nodes(&mut self, expr: &Expr, scope: &Scope) -> Result<Option<Vector>> {
+        if let Some((_, input)) =
+            self.cluster.as_mut().and_then(|c| c.input.take_if(|input| input.0 == expr.span))
+        {
+            return Ok(Some(input));
+        }
+        let Some(cut) = self.cut(expr, scope.grid)? else { return Ok(None) };
+        let Some(survey) = self.worth_sharing(&cut).await? else { return Ok(None) };
+        if matches!(cut.form, Form::Series)
+            && survey.series * scope.grid.count as u64 * SAMPLES_PER_POINT > survey.samples
+        {
+            return Ok(None);
+        }
+        // After a failure the rest of the query stays here too.
+        let Some(mut cluster) = self.cluster.take() else { return Ok(None) };
+        let fragment = Arc::new(TaskExec::new(&Task::new(self, &cluster.query, expr.span, scope))?);
+        let gathered = cluster.workers.run(&self.snapshot, &survey, fragment, &self.context.task).await;
+        let Some((nodes, partials)) =
+            gathered.and_then(|all| Some((all.nodes, task::partials(&all.batches)?)))
+        else {
+            return Ok(None);
+        };
+        if partials.len() != nodes || !are_disjoint(&partials) {
+            return Ok(None);
+        }
+        for partial in &partials {
+            let read = &self.context.read;
+            [&read.series, &read.samples, &read.bytes]
+                .iter()
+                .zip(partial.read)
+                .for_each(|(sum, n)| _ = sum.fetch_add(n, Relaxed));
+            self.context.annotations.take_in(&partial.annotations);
+        }
+        self.stages
+            .push(format!("DistributedExec: nodes={nodes}, each on its shard of the series\n  {expr}\n"));
+        let vector = match cut.form {
+            Form::Groups(op) => Some(self.merged_groups(op, partials, scope)?),
+            Form::Series => Some(self.concatenated(partials, scope)?),
+            Form::Candidates(input) => {
+                cluster.input = Some((input, self.concatenated(partials, scope)?));
+                None
+            }
+        };
+        self.cluster = Some(cluster);
+        Ok(vector)
+    }
+
+    /// The survey of the selector that is cut, where it is large and what every node repeats is small.
+    async fn worth_sharing(&mut self, cut: &Cut<'_>) -> Result<Option<Arc<Survey>>> {
+        let (Some(cluster), mut surveys) = (&mut self.cluster, vec![]) else { return Ok(None) };
+        for (place, selector) in std::iter::once(&cut.selector).chain(&cut.repeated) {
+            if !cluster.surveys.contains_key(place) {
+                let (selectors, nodes) = ([selector.matchers.clone()], cluster.workers.count());
+                let survey = self.snapshot.survey(&selectors, cut.times, nodes).await?;
+                cluster.surveys.insert(*place, Arc::new(survey));
+            }
+            surveys.push(cluster.surveys[place].clone());
+            if surveys[0].samples < cluster.workers.least_samples() {
+                return Ok(None);
+            }
+        }
+        let repeated: u64 = surveys[1..].iter().map(|survey| survey.samples).sum();
+        Ok(Some(surveys.swap_remove(0)).filter(|survey| repeated <= survey.samples / 2))
+    }
+
+    fn concatenated(&mut self, partials: Vec<Partial>, scope: &Scope) -> Result<Vector> {
+        let projected = partials.iter().any(|partial| partial.projected && !partial.pieces.is_empty());
+        let (mut names, mut table) = (vec![], Table::new(self.context.budget()));
+        for piece in partials.into_iter().flat_map(|partial| partial.pieces) {
+            names.push(piece.name(&mut self.budget)?);
+            table.lines.push(piece.into_line(&mut table.budget)?);
+        }
+        Ok(Vector { projected, ..self.stored(self.after_stage("Gathered"), names, table, scope.grid) })
+    }
+
+    fn merged_groups(&mut self, op: AggregateOp, partials: Vec<Partial>, scope: &Scope) -> Result<Vector> {
+        let (context, labels) = (self.context.clone(), Arc::default());
+        let fold = Fold { op, context, position: 0, group_of: vec![], labels, groups: 0 };
+        let (mut numbering, mut names, mut groups) = (Numbering::default(), Vec::<Name>::new(), vec![]);
+        for piece in partials.into_iter().flat_map(|partial| partial.pieces) {
+            let name = piece.name(&mut self.budget)?;
+            let number = numbering.number(&name.labels) as usize;
+            if number == names.len() {
+                names.push(name.clone());
+                groups.push(Group::default());
+            }
+            names[number].loses_metric |= name.loses_metric;
+            let group = piece.into_group(&mut self.budget)?;
+            fold.merge(&mut groups[number], group, &mut self.budget)?;
+        }
+        let spread = self.spread(names.len(), names.len(), scope.grid);
+        let finish = move |(): &(), group: u32, rows: &mut _| {
+            fold.finish(&groups[group as usize], rows);
+            rows.end(group);
+            Ok(())
+        };
+        let plan =
+            node::gather(self.after_stage("Merged"), vec![], spread, |_| std::future::ready(Ok(())), finish);
+        Ok(Vector::new(names, plan))
+    }
+}
+
+/// Series of two shards that come to have equal labels must be merged, or are an error. A projection
+/// is made only where that cannot happen, but one shard's says nothing of another's series.
+fn are_disjoint(partials: &[Partial]) -> bool {
+    if partials.iter().any(|partial| partial.projected && !partial.pieces.is_empty()) {
+        return partials.iter().all(|partial| partial.inputs.is_empty());
+    }
+    let mut seen = HashSet::default();
+    partials.iter().flat_map(|partial| &partial.inputs).all(|hash| seen.insert(hash))
+}

@@ -1,0 +1,135 @@
+//! What one node makes of its shard.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cut::{Form, form_of};
+use crate::model::{Histogram, LabelsRef};
+use crate::promql::annotations::Relayed;
+use crate::promql::error::{QueryError, Result, fail};
+use crate::promql::exec::{Budget, Input, Lane, Line, Row};
+use crate::promql::plan::aggregate::groups_by;
+use crate::promql::plan::folds::{Fold, Group};
+use crate::promql::plan::names::{Name, Numbering};
+use crate::promql::plan::{Need, Planner, Scope, Vector};
+use crate::promql::syntax::{Aggregation, Expr, ExprKind};
+
+#[derive(Serialize, Deserialize)]
+pub struct Partial {
+    pub pieces: Vec<Piece>,
+    pub projected: bool,
+    /// Where it is not projected, a hash of each distinct label set before any aggregation.
+    pub inputs: Vec<u64>,
+    pub annotations: Vec<Relayed>,
+    /// Series, samples and bytes.
+    pub read: [u64; 3],
+}
+
+/// A series, or a group's running state.
+#[derive(Serialize, Deserialize)]
+pub struct Piece {
+    labels: Vec<u8>,
+    loses_metric: bool,
+    lanes: [(usize, Vec<f64>); 3],
+    histograms: Vec<(usize, Vec<u8>)>,
+}
+
+impl Planner {
+    pub(super) async fn partial(&mut self, expr: &Expr, scope: Scope) -> Result<(Partial, Budget)> {
+        let (input, (pieces, budget)) = match (&expr.kind, form_of(expr)) {
+            (ExprKind::Aggregation(node), Some((Form::Groups(_), _))) => {
+                let need = if node.without { Need::All } else { Need::only(&node.grouping) };
+                let input = self.vector(&node.expr, scope.needing(need)).await?;
+                let groups = self.groups(node, &input).await?;
+                (input, groups)
+            }
+            _ => {
+                let input = self.vector(expr, scope).await?;
+                let table = self.stage(&input).await?;
+                let lines = input.names.iter().zip(&table.lines).filter(|pair| !pair.1.is_empty());
+                let pieces = lines.map(|(name, line)| Piece::of_row(name, line.row())).collect();
+                (input, (pieces, table.budget))
+            }
+        };
+        let names = if input.projected { &[][..] } else { &input.names };
+        let mut inputs: Vec<_> = names.iter().map(|name| xxh3_64(name.labels.view().encoded())).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        let Some(annotations) = self.context.annotations.relayed() else {
+            return fail("a tally cannot be shared out");
+        };
+        let read = &self.context.read;
+        let read = [&read.series, &read.samples, &read.bytes].map(|count| count.load(Relaxed));
+        Ok((Partial { pieces, projected: input.projected, inputs, annotations, read }, budget))
+    }
+
+    async fn groups(&mut self, node: &Aggregation, input: &Vector) -> Result<(Vec<Piece>, Budget)> {
+        let mut numbering = Numbering::default();
+        let group_of = numbering.number_by(&input.names, |label| groups_by(node, label), &mut self.budget)?;
+        let mut names: Vec<_> = numbering.distinct.into_iter().map(Name::from).collect();
+        for (&group, name) in group_of.iter().zip(&input.names) {
+            names[group as usize].loses_metric |= name.loses_metric;
+        }
+        let (labels, context) =
+            (input.names.iter().map(|name| name.labels.clone()).collect(), self.context.clone());
+        let position = node.expr.without_parens().span.start;
+        let fold = Arc::new(Fold { op: node.op, context, position, group_of, labels, groups: names.len() });
+        let (groups, budget) =
+            fold.run(Input { plan: input.plan.clone(), task: self.context.task.clone() }).await?;
+        let piece = |(name, group): (&Name, Group)| {
+            let Some(lanes) = group.into_lanes() else {
+                return fail("sums of histograms cannot be shared out");
+            };
+            Ok(Piece::new(name, lanes.map(|lane| (lane.first, lane.cells)), vec![]))
+        };
+        Ok((names.iter().zip(groups).map(piece).collect::<Result<_>>()?, budget))
+    }
+}
+
+impl Piece {
+    fn new(name: &Name, lanes: [(usize, Vec<f64>); 3], histograms: Vec<(usize, Vec<u8>)>) -> Piece {
+        Piece {
+            labels: name.labels.view().encoded().to_vec(),
+            loses_metric: name.loses_metric,
+            lanes,
+            histograms,
+        }
+    }
+
+    fn of_row(name: &Name, row: Row) -> Piece {
+        let encode = |(step, histogram): &(usize, Histogram)| {
+            let mut bytes = vec![];
+            histogram.encode(&mut bytes);
+            (*step, bytes)
+        };
+        let lanes = [(row.first, row.values.to_vec()), (0, vec![]), (0, vec![])];
+        Piece::new(name, lanes, row.histograms.iter().map(encode).collect())
+    }
+
+    pub fn name(&self, budget: &mut Budget) -> Result<Name> {
+        budget.spend(self.labels.len() + size_of::<Name>() + size_of::<Group>())?;
+        let labels = LabelsRef::from_encoded(&self.labels).ok_or_else(malformed)?.to_labels();
+        Ok(Name { labels, loses_metric: self.loses_metric })
+    }
+
+    pub fn into_line(self, budget: &mut Budget) -> Result<Line> {
+        let decode = |(step, bytes): &(usize, Vec<u8>)| Some((*step, Histogram::decode(bytes)?));
+        let histograms: Vec<_> =
+            self.histograms.iter().map(decode).collect::<Option<_>>().ok_or_else(malformed)?;
+        let mut line = Line::default();
+        line.add(Row { first: self.lanes[0].0, values: &self.lanes[0].1, histograms: &histograms }, budget)?;
+        Ok(line)
+    }
+
+    pub fn into_group(self, budget: &mut Budget) -> Result<Group> {
+        budget.spend_on::<f64>(self.lanes.iter().map(|lane| lane.1.len()).sum())?;
+        Ok(Group::of_lanes(self.lanes.map(|(first, cells)| Lane { first, cells })))
+    }
+}
+
+fn malformed() -> QueryError {
+    QueryError::Execution("another node's result is malformed".to_owned())
+}
