@@ -74,7 +74,10 @@ impl App {
 
     pub fn share_queries(&self, least_samples: u64) {
         let e = self.engine.executor();
-        let env = datafusion::execution::runtime_env::RuntimeEnvBuilder::new().with_memory_pool(e.pool().clone()).build_arc().unwrap();
+        let env = datafusion::execution::runtime_env::RuntimeEnvBuilder::new()
+            .with_memory_pool(e.pool().clone())
+            .build_arc()
+            .unwrap();
         let session = datafusion::execution::SessionStateBuilder::new().with_runtime_env(env).build();
         self.cluster.share_queries(e, session, least_samples);
     }

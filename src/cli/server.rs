@@ -82,7 +82,16 @@ async fn bind_flight(wanted: Option<SocketAddr>) -> Result<TcpListener> {
 }
 
 async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<Arc<App>> {
-    let Settings { data, advertise, cache_bytes, distribute_above, config, config_file, store: mut options, .. } = settings;
+    let Settings {
+        data,
+        advertise,
+        cache_bytes,
+        distribute_above,
+        config,
+        config_file,
+        store: mut options,
+        ..
+    } = settings;
     let (memory, mut members) = (options.memory, None);
     match &data {
         Location::Folder(folder) => options.folder = folder.clone(),

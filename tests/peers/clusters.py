@@ -28,7 +28,26 @@ def with_variables(variables: dict[str, str]) -> list[str]:
     return ["/usr/bin/env", *(f"{name}={value}" for name, value in variables.items())]
 
 
+def certificate(folder: Path) -> None:
+    """Makes ca.pem, and cert.pem with key.pem for 127.0.0.1 and luciola.test."""
+
+    def make(name: str, key: str, *more: str) -> None:
+        request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-subj", f"/CN={name}", "-out", f"{name}.pem", "-keyout", key]
+        subprocess.run(["openssl", *request, *files, *more], cwd=folder, check=True, capture_output=True)
+
+    make("ca", "ca-key.pem", "-addext", "keyUsage=critical,keyCertSign")
+    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:luciola.test", "-addext", "basicConstraints=CA:FALSE"]
+    make("cert", "key.pem", "-CA", "ca.pem", "-CAkey", "ca-key.pem", *names)
+
+
 class Process(Server):
+    def use_token(self, token: str) -> None:
+        self.session.headers["Authorization"] = f"Bearer {token}"
+
+    def use_tls(self, authority: Path) -> None:
+        self.url, self.session.verify = f"https://{self.address}", str(authority)
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -57,9 +76,6 @@ class Node(Process):
         """The sum over its label sets."""
         lines = (line for line in self.get("/metrics").text.splitlines() if not line.startswith("#"))
         return sum(float(line.split()[-1]) for line in lines if line.split()[0].split("{")[0] == name)
-
-    def use_token(self, token: str) -> None:
-        self.session.headers["Authorization"] = f"Bearer {token}"
 
     def put_text(self, text: str, prefix: str = "") -> None:
         reply = self.post(f"{prefix}/api/v1/import/prometheus", text, {"Content-Type": "text/plain"})
@@ -110,7 +126,8 @@ class Site:
         data: str | Path,
         *flags: str,
         config: dict | None = None,
-        prepare: Callable[[Node], None] = lambda _: None,
+        authority: Path | None = None,
+        token: str = "",
         under: tuple[str, ...] = (),
     ) -> Node:
         node = Node(self.new_folder("node"))
@@ -118,7 +135,10 @@ class Site:
         if config is not None:
             (node.folder / "config.yml").write_text(json.dumps(config))
             flags = (*flags, "--config=config.yml")
-        prepare(node)
+        if authority:
+            node.use_tls(authority)
+        if token:
+            node.use_token(token)
         listen = [f"--listen={node.address}", f"--flight-listen={node.flight}"]
         node.start(*under, *self.luciola(node.folder), "serve", "--data", data, *listen, *flags)
         self.nodes.append(node)

@@ -14,7 +14,7 @@ OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 3))
 
 def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
     with Site(tmp_path_factory.mktemp) as site:
-        a, b, c = nodes = site.cluster("faults", 3)
+        a, b, c = nodes = site.cluster("faults", 3, "--distribute-above=0")
         with History(nodes) as history:
 
             @contextmanager

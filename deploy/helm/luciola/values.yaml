@@ -1,0 +1,58 @@
+# The bucket, such as s3://metrics/production. Required.
+data: ""
+
+image:
+  # No image is published: build one with deploy/Dockerfile. Required.
+  repository: ""
+  # The chart's appVersion where empty.
+  tag: ""
+imagePullSecrets: []
+
+# The file behind --config: tokens, tls and workspaces. It is kept in a Secret.
+config: {}
+# Or a Secret of your own, with that file under the key luciola.yml.
+existingConfigSecret: ""
+# With no tokens in the file, whoever reaches the pods may read, write and delete.
+allowWithoutCredentials: false
+# A kubernetes.io/tls Secret, mounted at /etc/luciola/tls. With `config`, the chart writes the tls section.
+tls:
+  secretName: ""
+  # The key of the authority that the nodes trust one another by.
+  caKey: ca.crt
+  # A name in the certificate. NAME.NAMESPACE.svc where empty.
+  serverName: ""
+
+# Such as 400d. For ever where empty.
+retention: ""
+# Of the bucket's files, on each node's own disk.
+cacheGiB: 20
+extraArgs: []
+# Such as AWS_REGION or AWS_ENDPOINT_URL.
+env: []
+envFrom: []
+
+serviceAccount:
+  # The role that may use the bucket, for IRSA. EKS Pod Identity needs none here.
+  roleArn: ""
+  annotations: {}
+
+replicas: 3
+autoscaling:
+  enabled: false
+  maxReplicas: 10
+  targetCPUUtilization: 70
+
+# Luciola budgets half of the memory limit.
+resources:
+  requests: {cpu: "2", memory: 8Gi}
+  limits: {memory: 8Gi}
+
+# Whether two pods must never share a machine, or only should not.
+requireSeparateMachines: false
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
+
+service:
+  type: ClusterIP
+  annotations: {}

@@ -1,0 +1,128 @@
+"""Three nodes answer as one, and share out the head and the work."""
+
+import os
+import time
+from random import Random
+
+import analyst
+import awkward
+import wire
+from answers import assert_same_answers
+from clusters import url
+from queries import Generator
+from servers import wait_until
+
+FEATURES = "--enable-feature=promql-experimental-functions"
+COUNT = int(os.environ.get("CLUSTER_DIFFERENTIAL_COUNT", "150"))
+SELECTED = "luciola_workspace_selected_samples_total"
+NOW = int(time.time()) // 60 * 60
+
+
+def fleet(minutes: int) -> list[wire.Series]:
+    times = [(NOW - 60 * ago) * 1000 for ago in reversed(range(minutes))]
+    labels = ({"__name__": "util", "instance": f"node-{n:03}", "team": f"team-{n % 3}"} for n in range(300))
+    return [wire.Series(each, [(at, float(n)) for at in times]) for n, each in enumerate(labels)]
+
+
+def test_generated_queries_on_three_nodes_equal_prometheus(site, launch):
+    nodes = site.cluster("differential", 3, FEATURES, "--distribute-above=0")
+    prometheus, rng = launch.prometheus(lambda _: {}, FEATURES), Random(2)
+    series = awkward.make(rng)
+    wire.write(prometheus, series)
+    awkward.load_in_layers(rng, nodes[0], series)
+    generator = Generator(Random(2))
+    tally = assert_same_answers((generator.question() for _ in range(COUNT)), prometheus, nodes[1])
+    print(tally)
+    assert tally.non_empty > COUNT / 2
+    assert nodes[2].metric(SELECTED) > 0
+
+
+def test_heads_and_scans_are_shared_out_and_a_dead_worker_costs_a_retry(site):
+    nodes = site.cluster("shares", 3, "--distribute-above=20000")
+    wire.write(nodes[0], fleet(100))
+    assert all(60 < node.metric("luciola_head_series") < 140 for node in nodes)
+    assert len(nodes[1].api("label/instance/values")) == 300
+    assert nodes[2].api("status/tsdb")["headStats"]["numSeries"] == 300
+    nodes[1].admin("compact")
+    assert [node.metric("luciola_head_samples") for node in nodes] == [0, 0, 0]
+
+    query, expected = "sum(sum_over_time(util[2h]))", str(100 * sum(range(300)))
+    assert "DistributedExec: nodes=3" in nodes[0].api("explain", query=query)["plan"]
+    assert "Distributed" not in nodes[0].api("explain", query='sum(util{instance="node-001"})')["plan"]
+    before, bytes_before = [node.metric(SELECTED) for node in nodes], nodes[0].metric("luciola_peer_bytes_total")
+    assert nodes[0].query(query)[0]["value"][1] == expected
+    work = [node.metric(SELECTED) - earlier for node, earlier in zip(nodes, before, strict=True)]
+    assert all(0.28 < share / sum(work) < 0.39 for share in work), work
+    assert nodes[0].metric("luciola_peer_bytes_total") - bytes_before < 10_000
+
+    nodes[2].kill()
+    assert "DistributedExec: nodes=2" in nodes[0].api("explain", query=query)["plan"]
+    nodes[1].pause()
+    assert nodes[0].query(query)[0]["value"][1] == expected
+
+
+def test_deletions_metadata_and_exemplars_reach_every_node(site):
+    a, b = site.cluster("lookups", 2)
+    lines = (f'hits_total{{instance="{n}"}} 1 {NOW} # {{trace_id="{n}"}} 1 {NOW}\n' for n in range(20))
+    body = f"# TYPE hits counter\n{''.join(lines)}# EOF\n"
+    assert a.post("/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}).ok
+    assert [entry["type"] for entries in b.api("metadata").values() for entry in entries] == ["counter"]
+    assert len(b.api("query_exemplars", query="hits_total")) == 20
+    b.admin("tsdb/delete_series", **{"match[]": 'hits_total{instance=~"1?[0-4]"}'})
+    assert len(a.query("hits_total")) == 10
+
+
+def test_workspaces_are_created_limited_and_deleted_through_any_node(site):
+    a, b = site.cluster("workspaces", 2)
+    settings = {"retention": "1h", "max_active_series": 10, "max_labels": 3}
+    assert a.session.put(f"{a.url}/api/v1/workspaces/team", json=settings).ok
+    assert [(each["id"], each["settings"]) for each in b.api("workspaces")] == [("default", {}), ("team", settings)]
+
+    def refusal(text: str) -> str:
+        reply = b.post("/workspaces/team/api/v1/import/prometheus", text)
+        return "" if reply.ok else reply.text
+
+    assert "retention" in refusal(f"old 1 {(NOW - 7200) * 1000}\n")
+    assert "labels" in refusal('wide{a="1",b="2",c="3"} 1\n')
+    assert not refusal("".join(f'up{{instance="{n}"}} 1\n' for n in range(10)))
+    for node in (a, b):
+        wait_until(lambda node=node: node.api("workspaces/team")["usage"]["active_series"] == 10, "the count")
+    assert "limit of 10 active series" in refusal('up{instance="new"} 1\n')
+    assert not refusal('up{instance="3"} 1\n')
+    assert a.query("up") == []
+
+    assert b.session.delete(f"{b.url}/api/v1/workspaces/team").status_code == 204
+    assert a.get("/workspaces/team/api/v1/query", query="up").status_code == 404
+    assert a.session.put(f"{a.url}/api/v1/workspaces/team").json()["data"]["settings"] == {}
+    assert b.get("/workspaces/team/api/v1/query", query="up").json()["data"]["result"] == []
+    assert not refusal("".join(f'up{{instance="{n}"}} 1\n' for n in range(20)))
+    assert len(a.get("/workspaces/team/api/v1/query", query="up").json()["data"]["result"]) == 20
+
+
+def test_a_missing_bucket_and_an_unreachable_address_are_named(site):
+    assert "NoSuchBucket" in site.run("serve", "--data=s3://no-such-bucket", "--flight-listen=127.0.0.1:0").stderr
+    refused = site.run("serve", "--data", url("x"), "--flight-listen=:0", "--allow-remote-without-credentials")
+    assert "--advertise" in refused.stderr
+
+
+def test_sql_on_three_nodes_equals_sql_on_one(site, tmp_path):
+    single, nodes = site.node(tmp_path), site.cluster("sql", 3, "--distribute-above=0")
+    series = fleet(30)
+    for node in (single, nodes[0]):
+        wire.write(node, [wire.Series(each.labels, each.samples[:20]) for each in series])
+        node.admin("flush")
+        wire.write(node, [wire.Series(each.labels, each.samples[15:]) for each in series])
+    statements = [
+        "SELECT team, count(*), avg(value), max(time) FROM util GROUP BY team",
+        "SELECT count(*) FROM util",
+        "SELECT date_bin('7 minutes', time), sum(value) FROM util WHERE value > 7 GROUP BY 1",
+        "SELECT team, round(stddev(value), 6), median(value) FROM util WHERE upper(instance) LIKE '%1' GROUP BY 1",
+        "SELECT metric, count(DISTINCT value % 7) FROM samples WHERE value * 2 > extract(minute FROM time) GROUP BY 1",
+        "SELECT a.team, a.n, b.n FROM (SELECT team, count(*) n FROM util GROUP BY 1) a JOIN"
+        " (SELECT team, sum(value) n FROM util WHERE value < 50 GROUP BY 1) b ON a.team = b.team",
+    ]
+    for statement in statements:
+        assert sorted(analyst.rows(nodes[1], statement)) == sorted(analyst.rows(single, statement)), statement
+        plan = str(analyst.rows(nodes[1], f"EXPLAIN ANALYZE {statement}"))
+        assert "ran on 3 nodes" in plan, plan
+        assert "ran on this node" not in plan, plan
