@@ -2,7 +2,7 @@
 //!
 //! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
 //! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
-//! calls only those after it in this order: `cli`, `api`, `cluster`, `promql` and `ingest`, `storage`, `model`.
+//! calls only those after it in this order: `cli`, `api`, `cluster`, `sql`, `promql` and `ingest`, `storage`, `model`.
 //!
 //! The product is the `luciola` binary: this library offers nothing but its entry point.
 
@@ -12,6 +12,7 @@ mod cluster;
 mod ingest;
 mod model;
 mod promql;
+mod sql;
 mod storage;
 
 pub use cli::run;

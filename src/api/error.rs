@@ -1,4 +1,4 @@
-//! The one place where errors become HTTP statuses.
+//! The one place where errors become HTTP and gRPC statuses.
 
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use super::remote_read::ReadError;
 use crate::ingest::IngestError;
 use crate::promql::QueryError;
+use crate::sql::SqlError;
 use crate::storage::StorageError;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
@@ -123,6 +124,35 @@ impl From<QueryError> for ApiError {
             QueryError::Timeout => ApiError::Timeout(error.to_string()),
             QueryError::Storage(error) => error.into(),
         }
+    }
+}
+
+impl From<SqlError> for ApiError {
+    fn from(error: SqlError) -> ApiError {
+        match error {
+            SqlError::Invalid(cause) => ApiError::BadData(cause),
+            SqlError::Execution(cause) => ApiError::Execution(cause),
+            SqlError::Internal(cause) => ApiError::Internal(cause),
+            SqlError::Timeout | SqlError::Stalled => ApiError::Timeout(error.to_string()),
+            SqlError::Storage(error) => error.into(),
+        }
+    }
+}
+
+impl From<ApiError> for tonic::Status {
+    fn from(error: ApiError) -> tonic::Status {
+        use tonic::Code;
+        let code = match error {
+            ApiError::BadData(_) | ApiError::TooLarge(_) | ApiError::Execution(_) => Code::InvalidArgument,
+            ApiError::Unauthorized(_) => Code::Unauthenticated,
+            ApiError::Forbidden(_) => Code::PermissionDenied,
+            ApiError::NotFound(_) => Code::NotFound,
+            ApiError::WrongMethod(_) | ApiError::Unsupported(_) => Code::Unimplemented,
+            ApiError::Internal(_) => Code::Internal,
+            ApiError::Timeout(_) => Code::DeadlineExceeded,
+            ApiError::Unavailable(_) => Code::Unavailable,
+        };
+        tonic::Status::new(code, error.to_string())
     }
 }
 

@@ -27,7 +27,7 @@ impl App {
             let config = ServerTlsConfig::new().identity(Identity::from_pem(tls.certificates, tls.key));
             server = server.tls_config(config.timeout(STALL_LIMIT))?;
         }
-        let routes = Routes::default();
+        let routes = Routes::new(super::flight::service(self.clone()));
         let routes = Routes::from(routes.into_axum_router().merge(self.cluster.routes()));
         server
             .add_routes(routes)

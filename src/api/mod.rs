@@ -1,5 +1,5 @@
 //! The HTTP interface: routes, parameters, Prometheus' reply shapes, and the statuses of errors.
-//! It may call `cluster`, `promql`, `ingest`, `storage` and `model`.
+//! It may call `cluster`, `sql`, `promql`, `ingest`, `storage` and `model`.
 //!
 //! The threads that serve sockets do no work that grows with a request: queries go to the engine,
 //! other reads to `readers`, and decoding and long replies to blocking threads. When a client hangs
@@ -12,6 +12,7 @@ mod body;
 mod connection;
 mod error;
 mod federate;
+mod flight;
 mod grpc;
 mod json;
 mod lookup;
@@ -25,6 +26,7 @@ mod remote_read;
 mod reply;
 mod routes;
 mod scope;
+mod sql;
 mod status;
 mod tls;
 mod workspaces;
@@ -47,7 +49,8 @@ pub struct App {
     store: Arc<Store>,
     cluster: Arc<Cluster>,
     access: Access,
-    engine: Engine,
+    engine: Arc<Engine>,
+    sql: crate::sql::Engine,
     memory: usize,
     readers: readers::Readers,
     writes: write::Admission,
@@ -65,7 +68,9 @@ impl App {
         let (access, writes) =
             (Access::default(), write::Admission::new(memory, Limits::default().max_body_bytes));
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
-        Ok(Arc::new(App { store, cluster, access, engine, memory, readers, writes, metrics }))
+        let engine = Arc::new(engine);
+        let sql = crate::sql::Engine::new(engine.clone())?;
+        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, writes, metrics }))
     }
 
     pub fn store(&self) -> &Store {
@@ -84,6 +89,10 @@ impl App {
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    pub fn sql(&self) -> &crate::sql::Engine {
+        &self.sql
     }
 
     pub fn access(&self) -> &Access {

@@ -17,7 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, status, workspaces, write,
+    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, sql, status, workspaces,
+    write,
 };
 
 const INDEX: &str = concat!(
@@ -25,12 +26,13 @@ const INDEX: &str = concat!(
     env!("CARGO_PKG_VERSION"),
     ", a metrics database for GPU training fleets. To Grafana it is a Prometheus data source.
 
-Query   /api/v1/query  /api/v1/query_range  /api/v1/explain  /api/v1/format_query
+Query   /api/v1/query  /api/v1/query_range  /api/v1/explain  /api/v1/format_query  /api/v1/sql
 Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metadata
         /api/v1/query_exemplars
 Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
+        /api/v1/admin/tables  /api/v1/admin/tables/NAME
 Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
 "
@@ -75,6 +77,7 @@ fn queries() -> Router<Arc<App>> {
         .route("/api/v1/query", get_or_post(query::instant))
         .route("/api/v1/query_range", get_or_post(query::range))
         .route("/api/v1/explain", get_or_post(query::explain))
+        .route("/api/v1/sql", get_or_post(sql::query))
 }
 
 fn lookups() -> Router<Arc<App>> {
@@ -109,6 +112,8 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/compact", post_or_put(admin::compact))
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
+        .route("/api/v1/admin/tables", get(sql::list_tables))
+        .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }
 
 fn get_or_post<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<Arc<App>> {

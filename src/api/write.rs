@@ -134,16 +134,34 @@ async fn accept(
     let body = app.writes.receive(body, limits.max_body_bytes).await?;
     let format = format_of(&header_text(headers, header::CONTENT_TYPE))?;
     let encoding = Encoding::of(format, &header_text(headers, header::CONTENT_ENCODING))?;
+    let decode = move |limits: &Limits, now, oldest_kept| {
+        let (body, _room) = body;
+        ingest::decode(format, encoding, &body, limits, now, oldest_kept)
+    };
+    let (written, refused) = store(app, workspace, decode).await?;
+    Ok(Outcome { format, written, refused })
+}
+
+/// Makes durable what `decode` accepts, given the limits, the time, and the oldest time that is kept.
+pub async fn store(
+    app: Arc<App>,
+    workspace: Arc<Workspace>,
+    decode: impl FnOnce(&Limits, Timestamp, Timestamp) -> std::result::Result<Decoded, IngestError>
+    + Send
+    + 'static,
+) -> Result<(Written, Refused)> {
     let decoder = wait_for(&app.writes.decoders, 1).await?;
+    let (limits, oldest_kept) = (limits_of(&workspace, &app.writes), workspace.oldest_kept());
     // A task of its own, so that a sender who hangs up frees no room while its work goes on.
     tokio::spawn(async move {
-        let Decoded { batch, written, refused } = decode(limits, &workspace, format, encoding, body).await?;
+        let decoding = tokio::task::spawn_blocking(move || decode(&limits, Timestamp::now(), oldest_kept));
+        let Decoded { batch, written, refused } = decoding.await??;
         let bytes = batch.memory().min(app.writes.batch_budget as usize) as u32;
         let _room = wait_for(&app.writes.batch_bytes, bytes).await?;
         drop(decoder);
         app.cluster.write(&workspace, batch).await?;
         app.metrics.count_write(workspace.id(), written, refused.count);
-        Ok(Outcome { format, written, refused })
+        Ok((written, refused))
     })
     .await?
 }
@@ -161,18 +179,6 @@ fn limits_of(workspace: &Workspace, admission: &Admission) -> Limits {
         max_future: own.max_future.map_or(usual.max_future, |period| period.0),
         max_days: own.max_days.map_or(usual.max_days, usize::from),
     }
-}
-
-async fn decode(
-    limits: Limits,
-    workspace: &Workspace,
-    format: Format,
-    encoding: Encoding,
-    (body, _room): (Vec<u8>, OwnedSemaphorePermit),
-) -> Result<Decoded> {
-    let oldest_kept = workspace.oldest_kept();
-    let decode = move || ingest::decode(format, encoding, &body, &limits, Timestamp::now(), oldest_kept);
-    Ok(tokio::task::spawn_blocking(decode).await??)
 }
 
 #[cfg(test)]

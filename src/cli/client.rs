@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ureq::Body;
-use ureq::http::{Response, Uri};
+use ureq::http::{Request, Response, Uri};
 use ureq::tls::{Certificate, TlsConfig};
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:9090";
@@ -32,11 +32,22 @@ impl Client {
         route: &str,
         form: impl IntoIterator<Item = (&'a str, String)>,
     ) -> Result<Response<Body>> {
-        let mut request = self.agent().post(self.url_of(route));
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        self.send("POST", route, form.as_bytes())
+    }
+
+    /// A POST's body is a form.
+    pub fn send(&self, method: &str, route: &str, body: &[u8]) -> Result<Response<Body>> {
+        let mut request = Request::builder().method(method).uri(self.url_of(route));
+        if method == "POST" {
+            request = request.header("content-type", "application/x-www-form-urlencoded");
+        }
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
-        request.send_form(form).with_context(|| format!("cannot reach {} (see --url)", self.url))
+        self.agent()
+            .run(request.body(body)?)
+            .with_context(|| format!("cannot reach {} (see --url)", self.url))
     }
 
     fn agent(&self) -> ureq::Agent {

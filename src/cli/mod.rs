@@ -9,6 +9,7 @@ mod machine;
 mod options;
 mod query;
 mod server;
+mod sql;
 mod table;
 
 use std::io::{IsTerminal, Write};
@@ -33,6 +34,11 @@ enum Command {
     Demo(demo::Demo),
     /// Run a PromQL query on a server and print a table
     Query(query::Query),
+    /// Run SQL on a server, at once or at a prompt
+    Sql(sql::Sql),
+    /// Load, list or delete your own tables, which SQL can join
+    #[command(subcommand)]
+    Table(sql::tables::Table),
     /// Copy a store: a backup, a restore, or a move between a folder and a bucket
     Copy(copy::Copy),
 }
@@ -44,6 +50,8 @@ pub fn run() -> ExitCode {
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
         Command::Copy(options) => copy::run(options),
         Command::Query(options) => query::run(options),
+        Command::Sql(options) => sql::run(options),
+        Command::Table(command) => sql::tables::run(command),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

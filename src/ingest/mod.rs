@@ -6,6 +6,7 @@
 
 mod buckets;
 mod checker;
+mod columns;
 mod content;
 mod exposition;
 mod otlp;
@@ -16,6 +17,7 @@ mod remote_write;
 mod tests;
 
 use checker::Checker;
+pub use columns::decode_columns;
 pub use content::{Encoding, Format};
 pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;

@@ -96,7 +96,21 @@ fn every_query_that_the_demo_prints_has_an_answer() {
         commands.iter().map(|line| succeeds(Command::new("/bin/sh").args(["-c", line]).env_clear()));
     let answers: Vec<_> = answers.collect();
     for (command, answer) in commands.iter().zip(&answers) {
-        assert!(answer.contains("value") && !answer.contains("NaN"), "{command}\n{answer}");
+        assert!(answer.contains('│') && !answer.contains("NaN"), "{command}\n{answer}");
+    }
+    let in_sql = [
+        "climate",
+        "research",
+        "detr-train-1",
+        "notebook-1",
+        "llm-70b-1",
+        "tts-pretrain-1",
+        "isolate",
+        "94, 48, 79",
+        "not ready",
+    ];
+    for (answer, culprit) in answers[answers.len() - in_sql.len()..].iter().zip(in_sql) {
+        assert!(answer.contains(culprit), "{answer}");
     }
     // The troubles that were planted: idle GPUs, the straggler, the hung job and the fault.
     for (answer, culprit) in

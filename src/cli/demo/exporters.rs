@@ -1,5 +1,5 @@
-//! The series that dcgm-exporter, node-exporter and kube-state-metrics expose for one node, under
-//! their real names and labels.
+//! The series that dcgm-exporter, AMD's exporter, node-exporter and kube-state-metrics expose for one
+//! node, under their real names and labels.
 
 use super::readings::{Gpu, RESERVED_MEMORY, Readings, USABLE_MEMORY};
 use super::schedule::{GPUS_PER_NODE, Pod, Situation};
@@ -45,6 +45,13 @@ const DCGM: [Family<Gpu>; 20] = [
     ("DCGM_FI_PROF_PCIE_RX_BYTES", GAUGE, "Bytes a second received over PCIe", |gpu| {
         whole(gpu, 3e9 * gpu.tensor)
     }),
+];
+
+const AMD: [Family<Gpu>; 4] = [
+    ("gpu_gfx_activity", GAUGE, "Graphics engine's busy time, %", |gpu| whole(gpu, gpu.utilisation)),
+    ("gpu_used_vram", GAUGE, "Memory in use, MB", |gpu| whole(gpu, gpu.memory_used)),
+    ("gpu_package_power", GAUGE, "Power, W", |gpu| whole(gpu, gpu.watts)),
+    ("gpu_junction_temperature", GAUGE, "Hottest spot, °C", |gpu| whole(gpu, gpu.celsius)),
 ];
 
 const EFA: [Family<Readings>; 2] = [
@@ -98,7 +105,7 @@ impl Series {
 }
 
 pub fn metadata() -> Vec<Metadata> {
-    let gpu = DCGM.iter().map(|family| (family.0, family.1, family.2));
+    let gpu = DCGM.iter().chain(&AMD).map(|family| (family.0, family.1, family.2));
     let fabric = EFA.iter().chain(&INFINIBAND).map(|family| (family.0, family.1, family.2));
     let describe = |(family, kind, help): (&str, &str, &str)| Metadata {
         family: family.into(),
@@ -111,10 +118,30 @@ pub fn metadata() -> Vec<Metadata> {
 
 pub fn series(node: u32, situation: &Situation) -> Vec<Series> {
     let host = format!("gpu-{node:03}");
-    let mut series = Vec::from_iter((0..GPUS_PER_NODE).flat_map(|gpu| dcgm(node, &host, gpu, situation)));
-    series.extend(fabric(node, &host));
-    series.extend(kubernetes(&host, situation.pod));
+    if situation.is_slurm {
+        return (0..GPUS_PER_NODE).flat_map(|gpu| amd(&host, gpu, situation.pod)).collect();
+    }
+    let mut series = kubernetes(&host, situation);
+    if !situation.is_down {
+        series.extend((0..GPUS_PER_NODE).flat_map(|gpu| dcgm(node, &host, gpu, situation)));
+        series.extend(fabric(node, &host));
+    }
     series
+}
+
+fn amd(host: &str, gpu: usize, job: Option<Pod>) -> Vec<Series> {
+    let job = job.filter(|job| gpu < job.gpus);
+    let labels = [
+        ("job", "amd-metrics-exporter"),
+        ("instance", &format!("{host}:5000")),
+        ("hostname", host),
+        ("gpu_id", &gpu.to_string()),
+        ("gpu_uuid", &format!("c5ff74a1-0000-1000-80d4-9f1e2b7c000{gpu}")),
+        ("card_model", "AMD Instinct MI300X"),
+        ("job_id", &job.map_or(String::new(), |job| (4710 + job.run).to_string())),
+        ("job_user", job.map_or("", |job| job.team)),
+    ];
+    AMD.map(|(name, _, _, read)| Series::new(name, &[&labels], Source::Gpu(gpu, read))).into()
 }
 
 fn job_name(pod: Pod) -> String {
@@ -172,7 +199,7 @@ fn fabric(node: u32, host: &str) -> Vec<Series> {
     series
 }
 
-fn kubernetes(host: &str, pod: Option<Pod>) -> Vec<Series> {
+fn kubernetes(host: &str, situation: &Situation) -> Vec<Series> {
     let target = [("job", "kube-state-metrics"), ("instance", "kube-state-metrics:8080")];
     let state = |name, of: &[(&str, &str)], more: &[(&str, &str)], value: usize| {
         Series::new(name, &[&target, of, more], Source::Constant(value as f64))
@@ -181,9 +208,14 @@ fn kubernetes(host: &str, pod: Option<Pod>) -> Vec<Series> {
     let gpus = [("node", host), ("resource", "nvidia_com_gpu"), ("unit", "integer")];
     let mut series = vec![
         state("kube_node_status_allocatable", &gpus, &[], GPUS_PER_NODE),
-        state("kube_node_status_condition", &node, &[("condition", "Ready"), ("status", "true")], 1),
+        state(
+            "kube_node_status_condition",
+            &node,
+            &[("condition", "Ready"), ("status", "true")],
+            (!situation.is_down).into(),
+        ),
     ];
-    if let Some(pod) = pod {
+    if let Some(pod) = situation.pod {
         let of = [("namespace", pod.team), ("pod", &pod_name(pod))];
         let request = [&gpus[..], &[("container", "main")]].concat();
         series.extend([
@@ -191,7 +223,20 @@ fn kubernetes(host: &str, pod: Option<Pod>) -> Vec<Series> {
             state("kube_pod_labels", &of, &[("label_jobset_sigs_k8s_io_jobset_name", &job_name(pod))], 1),
             state("kube_pod_status_phase", &of, &[("phase", "Running")], 1),
             state("kube_pod_container_resource_requests", &of, &request, pod.gpus),
+            state(
+                "kube_pod_container_status_restarts_total",
+                &of,
+                &[("container", "main")],
+                situation.restarts as usize,
+            ),
         ]);
+        if situation.has_pending_sibling {
+            let of = [("namespace", pod.team), ("pod", &format!("{}-evaluator-0", job_name(pod)))];
+            series.extend([
+                state("kube_pod_labels", &of, &[("label_jobset_sigs_k8s_io_jobset_name", &job_name(pod))], 1),
+                state("kube_pod_status_phase", &of, &[("phase", "Pending")], 1),
+            ]);
+        }
     }
     series
 }

@@ -1,6 +1,6 @@
 //! `luciola demo`: a server fed by a simulated GPU fleet. `schedule` says what runs where, `readings`
 //! what the hardware then measures, and `exporters` under which names it is scraped. It may call
-//! `storage` and `model`.
+//! `sql`, `storage` and `model`.
 
 mod exporters;
 mod fleet;
@@ -18,6 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::options::{self, ServerOptions};
 use super::server::{self, Server};
 use crate::model::{Interval, TimeRange, Timestamp, WorkspaceId};
+use crate::sql::Catalog;
 use crate::storage::{Location, Sink, Source, Workspace};
 use fleet::Fleet;
 
@@ -25,6 +26,8 @@ const HISTORY_SCRAPE: Interval = Interval::SECOND.times(30);
 const LIVE_SCRAPE: Duration = Duration::from_secs(5);
 /// A batch of history holds about this many scrapes of one node.
 const NODE_SCRAPES_PER_BATCH: usize = 4_000;
+/// Made up.
+const PRICES: &str = "model,price_per_hour\nNVIDIA H100 80GB HBM3,3.00\nAMD Instinct MI300X,2.50\n";
 
 #[derive(Args)]
 pub struct Demo {
@@ -63,6 +66,8 @@ pub fn run(demo: Demo) -> Result<()> {
         let Some(samples) = server.stopping.run_until_cancelled(loading).await.transpose()? else {
             return Ok(());
         };
+        let put = |catalog: Catalog| async move { catalog.put_table("gpu_prices", PRICES.into()).await };
+        server.app.sql().ask(workspace.clone(), None, put).await.context("cannot store the prices")?;
         super::print(&tour::text(server.address, demo.nodes, demo.hours, samples))?;
         let live = tokio::spawn(scrape_live(fleet, workspace));
         let answered = server.answer().await;

@@ -1,4 +1,4 @@
-//! What each node is doing at any time. The first nodes play fixed parts, so that every question of
+//! What each node is doing at any time. The first nodes and the last play fixed parts, so that every question of
 //! the tour has an answer; on the rest, training jobs come and go.
 
 use fastrand::Rng;
@@ -33,11 +33,26 @@ const FAULTS: [(u32, &str); 4] = [
     (94, "Contained ECC error"),
 ];
 
+/// Minutes ago, GPU, code and message.
+const BROKEN_NODE_FAULTS: [(i64, usize, u32, &str); 3] = [
+    (55, 6, 94, "Contained ECC error"),
+    (48, 3, 48, "Double Bit ECC Error"),
+    (40, 3, OFF_THE_BUS, "GPU has fallen off the bus"),
+];
+
 /// Everything that decides which series a node exports, and how its GPUs behave.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Situation {
     pub pod: Option<Pod>,
     pub fault: Option<Fault>,
+    /// Of the pod's container.
+    pub restarts: u32,
+    /// The pod has a sibling that waits for a node.
+    pub has_pending_sibling: bool,
+    /// Its exporters do not answer, and Kubernetes finds it not ready.
+    pub is_down: bool,
+    /// It has AMD's GPUs, and its pod is a Slurm job.
+    pub is_slurm: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,14 +96,33 @@ impl Schedule {
         let began = |minutes_ago| time >= self.present - Interval::MINUTE.times(minutes_ago);
         let running = |team, model, rank, gpus, conduct| Situation {
             pod: Some(Pod { team, model, run: 1, rank, gpus, conduct }),
-            fault: None,
+            ..Situation::default()
         };
         let first_queue_node = FIRST_PRETRAINING_NODE + self.nodes / 4;
         if node == NOTEBOOK_NODE {
             running("research", "notebook", 0, 2, Conduct::Idle)
         } else if node == BROKEN_NODE {
-            let fault = Fault { gpu: 3, xid: OFF_THE_BUS, message: "GPU has fallen off the bus" };
-            Situation { pod: None, fault: began(40).then_some(fault) }
+            // Two faults restart its job, the third ends it, and a reboot does not help.
+            let fault = BROKEN_NODE_FAULTS.iter().rfind(|fault| began(fault.0));
+            let fault = fault.map(|&(_, gpu, xid, message)| Fault { gpu, xid, message });
+            let job = running(
+                "vision",
+                "detr-train",
+                0,
+                GPUS_PER_NODE,
+                Conduct::Training { tensor: 0.3, straggler: None },
+            );
+            let restarts = BROKEN_NODE_FAULTS.iter().filter(|fault| began(fault.0)).count() as u32;
+            Situation {
+                pod: job.pod.filter(|_| !began(40)),
+                fault,
+                restarts,
+                is_down: began(30) && !began(20),
+                ..job
+            }
+        } else if node == self.nodes - 1 {
+            let job = running("climate", "", 0, 6, Conduct::Training { tensor: 0.5, straggler: None });
+            Situation { is_slurm: true, ..job }
         } else if HUNG_NODES.contains(&node) {
             let conduct =
                 if began(25) { Conduct::Hung } else { Conduct::Training { tensor: 0.4, straggler: None } };
@@ -97,7 +131,8 @@ impl Schedule {
             let (rank, slowed) = (node - FIRST_PRETRAINING_NODE, began(45));
             let straggler = (slowed && rank == 1).then_some(STRAGGLING_GPU);
             let conduct = Conduct::Training { tensor: if slowed { 0.43 } else { 0.58 }, straggler };
-            running("language", "llm-70b", rank, GPUS_PER_NODE, conduct)
+            let job = running("language", "llm-70b", rank, GPUS_PER_NODE, conduct);
+            Situation { has_pending_sibling: rank == 0 && began(15), ..job }
         } else {
             queued(node - first_queue_node, time)
         }
@@ -125,10 +160,10 @@ fn queued(node: u32, time: Timestamp) -> Situation {
             if loading_data { Conduct::Idle } else { Conduct::Training { tensor, straggler: None } };
         return Situation {
             pod: Some(Pod { team, model, run, rank, gpus: GPUS_PER_NODE, conduct }),
-            fault: None,
+            ..Situation::default()
         };
     }
     let (xid, message) = FAULTS[rng.usize(..FAULTS.len())];
     let fault = Fault { gpu: rng.usize(..GPUS_PER_NODE), xid, message };
-    Situation { pod: None, fault: (rank == 0 && rng.u32(..12) == 0).then_some(fault) }
+    Situation { fault: (rank == 0 && rng.u32(..12) == 0).then_some(fault), ..Situation::default() }
 }

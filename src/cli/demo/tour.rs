@@ -52,6 +52,31 @@ const QUESTIONS: [(&str, &str, &str); 9] = [
     ),
 ];
 
+/// The question and the statement. `{day}` stands for the range of the history, if that is shorter.
+const STATEMENTS: [(&str, &str); 9] = [
+    ("Where did the GPU-hours go?", "SELECT * FROM gpu_hours({day})"),
+    ("What did each team cost?", "SELECT * FROM gpu_cost({day})"),
+    (
+        "How did the jobs run?",
+        "SELECT team, training_job, gpu_hours, flop_utilisation_estimate, sent_gb, energy_kwh, pending_pods, restarts FROM job_report({day}) ORDER BY restarts DESC NULLS LAST, gpu_hours DESC LIMIT 10",
+    ),
+    (
+        "Which GPUs were held, but idle?",
+        "SELECT team, training_job, node, gpu_index, start_time FROM idle_gpus({day})",
+    ),
+    (
+        "Which GPU slows its job?",
+        "SELECT training_job, node, gpu_index, start_time, mhz, job_mhz FROM stragglers({day})",
+    ),
+    ("Is a job hung?", "SELECT * FROM hung_jobs({day})"),
+    (
+        "What do I do about these XIDs?",
+        "SELECT time, node, gpu_index, xid, action, jobs FROM xid_triage({day}) LIMIT 10",
+    ),
+    ("Which nodes fail again and again?", "SELECT node, faults, xids, jobs FROM repeat_offenders()"),
+    ("Which nodes need a look?", "SELECT node, problems FROM node_health({day}) WHERE problems IS NOT NULL"),
+];
+
 pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -63,12 +88,19 @@ pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> 
         std::env::args_os().next().map_or("luciola".into(), |name| name.to_string_lossy().into_owned());
     let questions = QUESTIONS
         .map(|(question, flags, query)| format!("# {question}\n{program} query{server}{flags} '{query}'"));
+    let day = if hours < 24 { format!("now() - INTERVAL '{hours} hours'") } else { String::new() };
+    let statements = STATEMENTS.map(|(question, sql)| {
+        format!("# {question}\n{program} sql{server} \"{}\"", sql.replace("{day}", &day))
+    });
     format!(
         "Loaded {samples} samples: {hours} h of {gpus} GPUs on {nodes} nodes. Try these in another terminal:\n\n\
          {questions}\n\n\
+         The same and more in SQL:\n\n\
+         {statements}\n\n\
          Live samples are flowing. Grafana can use {url} as a Prometheus data source. Ctrl-C stops the demo.",
         samples = HumanCount(samples as u64),
         gpus = nodes as usize * GPUS_PER_NODE,
+        statements = statements.join("\n\n"),
         questions = questions.join("\n\n"),
     )
 }

@@ -1,0 +1,177 @@
+//! Arrow Flight SQL, and plain Flight on the same service. A message that is not one of Flight SQL's
+//! is a plain `Request`. Every call is authorised anew: a ticket is no credential.
+
+mod catalog;
+mod prepared;
+mod put;
+mod queries;
+mod recent;
+mod request;
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::sql::{Any, Command, ProstMessageExt};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use tokio_util::sync::CancellationToken;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::App;
+use super::access::{Role, token_in};
+use super::error::{ApiError, Result};
+use crate::ingest::Limits;
+use crate::storage::Workspace;
+use recent::Recent;
+use request::Parameter;
+
+const ACTIONS: [(&str, &str); 4] = [
+    ("CreatePreparedStatement", "Checks a statement, and tells its parameters and columns"),
+    ("ClosePreparedStatement", "Forgets a prepared statement's parameters"),
+    ("CancelFlightInfo", "Stops a query"),
+    ("CancelQuery", "Stops a query, for older clients"),
+];
+
+type Reply<T> = std::result::Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, std::result::Result<T, Status>>;
+
+pub struct Flight {
+    app: Arc<App>,
+    /// Of prepared statements, for the clients that keep their first handle.
+    bound: Recent<Vec<Parameter>>,
+    queries: Recent<CancellationToken>,
+}
+
+pub fn service(app: Arc<App>) -> FlightServiceServer<Flight> {
+    let flight = Flight { app, bound: Recent::default(), queries: Recent::default() };
+    FlightServiceServer::new(flight).max_decoding_message_size(Limits::default().max_body_bytes)
+}
+
+impl Flight {
+    async fn workspace(&self, metadata: &MetadataMap, role: Role) -> Result<Arc<Workspace>> {
+        self.app.authorize(metadata.as_ref(), None, role).await
+    }
+}
+
+fn command(bytes: &[u8]) -> Option<Command> {
+    let any = Any::decode(bytes).ok().filter(|any| any.type_url.starts_with("type.googleapis.com/"))?;
+    Command::try_from(any).ok()
+}
+
+fn unpack<T: ProstMessageExt>(bytes: &[u8]) -> Result<T> {
+    let message = Any::decode(bytes).ok().and_then(|any| any.unpack().ok()?);
+    message.ok_or_else(|| ApiError::BadData(format!("expected a {}", T::type_url())))
+}
+
+fn once<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Reply<Replies<T>> {
+    Ok(Response::new(stream::iter(Vec::from_iter(items)).map(Ok).boxed()))
+}
+
+#[async_trait::async_trait]
+impl FlightService for Flight {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    /// The password of a Basic handshake is the token, and goes back as the Bearer token.
+    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        let metadata = request.into_parts().0;
+        if self.workspace(&metadata, Role::Read).await.is_err() {
+            self.workspace(&metadata, Role::Write).await?;
+        }
+        let token =
+            token_in(metadata.as_ref()).filter(|token| !token.is_empty()).unwrap_or_else(|| "none".into());
+        let bearer = format!("Bearer {token}")
+            .parse()
+            .map_err(|_| Status::invalid_argument("the token is not ASCII"))?;
+        let mut reply = once([HandshakeResponse::default()])?;
+        reply.metadata_mut().insert("authorization", bearer);
+        Ok(reply)
+    }
+
+    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        once(self.list(self.workspace(request.metadata(), Role::Read).await?).await?)
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let workspace = self.workspace(request.metadata(), Role::Read).await?;
+        Ok(Response::new(self.info(workspace, request.into_inner()).await?))
+    }
+
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        let info = self.get_flight_info(request).await?.into_inner();
+        Ok(Response::new(PollInfo::new().with_info(info)))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        Ok(self.get_flight_info(request).await?.map(|info| SchemaResult { schema: info.schema }))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let workspace = self.workspace(request.metadata(), Role::Read).await?;
+        let mut messages = self.get(workspace, &request.get_ref().ticket)?;
+        // So that a bad query fails the call itself, which is where clients look.
+        let first = messages.try_next().await?;
+        Ok(Response::new(stream::iter(first.map(Ok)).chain(messages).boxed()))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let (metadata, _, mut messages) = request.into_parts();
+        let first = messages.message().await?.unwrap_or_default();
+        let descriptor = first.flight_descriptor.clone().unwrap_or_default();
+        let batches =
+            put::batches(stream::iter([Ok(first)]).chain(messages), Limits::default().max_body_bytes);
+        let result = match command(&descriptor.cmd) {
+            Some(Command::CommandPreparedStatementQuery(query)) => {
+                let workspace = self.workspace(&metadata, Role::Read).await?;
+                self.bind(&workspace, &query.prepared_statement_handle, batches).await?
+            }
+            Some(_) => {
+                return Err(Status::invalid_argument(
+                    "SQL here is read-only: write samples with a plain DoPut",
+                ));
+            }
+            None => {
+                let workspace = self.workspace(&metadata, Role::Write).await?;
+                put::write(&self.app, workspace, descriptor.path.last().cloned(), batches).await?
+            }
+        };
+        once([PutResult { app_metadata: result.into() }])
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        Err(Status::unimplemented("use DoGet to read and DoPut to write"))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let workspace = self.workspace(request.metadata(), Role::Read).await?;
+        let Action { r#type: name, body } = request.into_inner();
+        let result = match name.as_str() {
+            "CreatePreparedStatement" => Some(self.prepare(workspace, unpack(&body)?).await?),
+            "ClosePreparedStatement" => self.close(&workspace, unpack(&body)?).map(|()| None)?,
+            "CancelFlightInfo" => Some(self.cancel_info(&workspace, &body)?),
+            "CancelQuery" => Some(self.cancel_query(&workspace, unpack(&body)?)?),
+            _ => {
+                return Err(Status::unimplemented(format!(
+                    "there is no action {name:?}; ListActions names them"
+                )));
+            }
+        };
+        once(result.map(arrow_flight::Result::new))
+    }
+
+    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        self.workspace(request.metadata(), Role::Read).await?;
+        once(ACTIONS.map(|(name, what)| ActionType { r#type: name.into(), description: what.into() }))
+    }
+}

@@ -1,0 +1,104 @@
+//! Prepared statements. The handle holds the text, and only bound parameters are kept here.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use arrow::ipc::writer::IpcWriteOptions;
+use arrow_flight::sql::{
+    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
+    ActionCreatePreparedStatementResult, DoPutPreparedStatementResult, ProstMessageExt,
+};
+use arrow_flight::{IpcMessage, SchemaAsIpc};
+use bytes::Bytes;
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+use prost::Message;
+
+use super::Flight;
+use super::put::Batches;
+use super::recent::Key;
+use super::request::{Parameter, Request, new_id};
+use crate::api::error::{ApiError, Result};
+use crate::sql::{Catalog, SqlError, Statement};
+use crate::storage::Workspace;
+
+const MAX_PARAMETER_BYTES: usize = 64 << 10;
+
+fn open(workspace: &Workspace, handle: &[u8]) -> Result<(Request, Key)> {
+    let request = Request::read(handle)?;
+    let id = request
+        .id
+        .ok_or_else(|| ApiError::BadData("this is not the handle of a prepared statement".into()))?;
+    Ok((request, Key::new(workspace, id)))
+}
+
+fn encoded(schema: &Schema) -> Result<Bytes> {
+    let message = IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()));
+    Ok(message.map_err(SqlError::from)?.0)
+}
+
+impl Flight {
+    pub(super) async fn prepare(
+        &self,
+        workspace: Arc<Workspace>,
+        asked: ActionCreatePreparedStatementRequest,
+    ) -> Result<Vec<u8>> {
+        let statement = Statement::new(&asked.query);
+        let description =
+            self.app.sql.ask(workspace, None, |catalog: Catalog| catalog.describe(statement)).await?;
+        let mut request = Request::of_sql(asked.query);
+        request.id = Some(new_id());
+        let result = ActionCreatePreparedStatementResult {
+            prepared_statement_handle: request.to_bytes().into(),
+            dataset_schema: description.columns.as_deref().map(encoded).transpose()?.unwrap_or_default(),
+            parameter_schema: encoded(&description.parameters)?,
+        };
+        Ok(result.as_any().encode_to_vec())
+    }
+
+    pub(super) async fn bind(
+        &self,
+        workspace: &Workspace,
+        handle: &[u8],
+        mut batches: Batches,
+    ) -> Result<Vec<u8>> {
+        let ((mut request, key), mut rows) = (open(workspace, handle)?, 0);
+        request.parameters.clear();
+        while let Some(batch) = batches.try_next().await? {
+            rows += batch.num_rows();
+            if rows > 1 {
+                return Err(ApiError::BadData("bind one row of parameters at a time".into()));
+            }
+            for column in batch.columns().iter().filter(|column| !column.is_empty()) {
+                request
+                    .parameters
+                    .push(Parameter::of(ScalarValue::try_from_array(column, 0).map_err(SqlError::from)?)?);
+            }
+        }
+        if serde_json::json!(request.parameters).to_string().len() > MAX_PARAMETER_BYTES {
+            return Err(ApiError::BadData(format!(
+                "the parameters are over the limit of {MAX_PARAMETER_BYTES} bytes"
+            )));
+        }
+        self.bound.update(key, |bound| bound.clone_from(&request.parameters));
+        Ok(DoPutPreparedStatementResult { prepared_statement_handle: Some(request.to_bytes().into()) }
+            .encode_to_vec())
+    }
+
+    /// The statement with its parameters.
+    pub(super) fn prepared(&self, workspace: &Workspace, handle: &[u8]) -> Result<Request> {
+        let (mut request, key) = open(workspace, handle)?;
+        if request.parameters.is_empty() {
+            request.parameters = self.bound.update(key, |_| ());
+        }
+        Ok(request)
+    }
+
+    pub(super) fn close(
+        &self,
+        workspace: &Workspace,
+        asked: ActionClosePreparedStatementRequest,
+    ) -> Result<()> {
+        open(workspace, &asked.prepared_statement_handle).map(|(_, key)| self.bound.remove(key))
+    }
+}

@@ -1,0 +1,80 @@
+//! `/api/v1/sql`, and the routes that load users' own tables.
+
+mod formats;
+mod text;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use super::error::{ApiError, Result};
+use super::params::Params;
+use super::reply::success;
+use super::scope::Scope;
+use super::{App, body};
+use crate::sql::{Catalog, MAX_UPLOAD_BYTES, Statement, Uploads};
+use formats::{Format, Piece};
+
+const WARNING: &str = "x-luciola-warning";
+
+pub async fn query(State(app): State<Arc<App>>, Scope(workspace): Scope, params: Params) -> Result<Response> {
+    let format =
+        Format::named(params.text("format")).map_err(|cause| ApiError::parameter("format", cause))?;
+    let timeout = params.has("timeout").then(|| params.duration("timeout")).transpose()?;
+    let timeout = timeout.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64));
+    let statement = Statement::new(params.text("query"));
+    let work = move |catalog: Catalog| async move { format.encode(catalog.run(statement).await?) };
+    let mut pieces = app.sql.stream(workspace, timeout, work);
+
+    // An error after the first piece can only break off the body, which no client takes for whole.
+    let Piece { bytes, warnings, is_last } = pieces.try_next().await?.unwrap_or_default();
+    let rest = pieces
+        .map_ok(|piece| piece.bytes)
+        .inspect_err(|error| tracing::warn!(%error, "a SQL reply broke off"));
+    let body = if is_last { bytes.into() } else { Body::from_stream(stream::iter([Ok(bytes)]).chain(rest)) };
+    let headers =
+        [(header::CONTENT_TYPE, format.content_type()), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let mut response = (headers, body as Body).into_response();
+    for warning in warnings {
+        let printable = warning.replace(|c: char| c != ' ' && !c.is_ascii_graphic(), "?");
+        response.headers_mut().append(
+            WARNING,
+            HeaderValue::from_str(&printable).map_err(|error| ApiError::Internal(error.to_string()))?,
+        );
+    }
+    Ok(response)
+}
+
+type Captures = Path<HashMap<String, String>>;
+
+pub async fn put_table(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    Path(mut captures): Captures,
+    file: Body,
+) -> Result<Response> {
+    let name = captures.remove("name").unwrap_or_default();
+    let file = body::read(file, MAX_UPLOAD_BYTES, |_| Ok(())).await?;
+    let put = move |catalog: Catalog| async move { catalog.put_table(&name, file.into()).await };
+    let table = app.sql.ask(workspace, None, put).await?;
+    Ok(success(json!({"columns": text::columns(table.schema_ref()), "rows": table.num_rows()})))
+}
+
+pub async fn delete_table(Scope(workspace): Scope, Path(mut captures): Captures) -> Result<StatusCode> {
+    let name = captures.remove("name").unwrap_or_default();
+    match Uploads(workspace.blobs()).delete(&name).await? {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(ApiError::NotFound(format!("no table called {name:?} was loaded"))),
+    }
+}
+
+pub async fn list_tables(Scope(workspace): Scope) -> Result<Response> {
+    Ok(success(Uploads(workspace.blobs()).names().await?.into()))
+}

@@ -1,0 +1,119 @@
+//! `luciola sql`: one statement, a script on standard input, or a prompt.
+
+mod prompt;
+mod show;
+pub mod tables;
+
+use std::io::{ErrorKind, IsTerminal};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use ureq::Body;
+use ureq::http::Response;
+
+use super::client::Client;
+use super::table::printable;
+
+#[derive(Args)]
+#[command(after_help = "Try SHOW TABLES, DESCRIBE a_metric, or SELECT * FROM gpu_hours().")]
+pub struct Sql {
+    /// The statement [default: those on standard input, or a prompt]
+    #[arg(allow_hyphen_values = true)]
+    query: Option<String>,
+    #[command(flatten)]
+    client: Client,
+    /// How to print the result
+    #[arg(long, default_value = "table", value_parser = ["table", "csv", "json", "arrow", "parquet"])]
+    format: String,
+}
+
+pub fn run(options: Sql) -> Result<()> {
+    let is_binary = matches!(options.format.as_str(), "arrow" | "parquet");
+    ensure!(!is_binary || !std::io::stdout().is_terminal(), "send {} to a file, with > FILE", options.format);
+    let script = match &options.query {
+        Some(query) => query.clone(),
+        None if std::io::stdin().is_terminal() => return prompt::run(&options),
+        None => std::io::read_to_string(std::io::stdin()).context("cannot read standard input as UTF-8")?,
+    };
+    let (mut statements, rest) = split(&script);
+    statements.extend(rest);
+    ensure!(!statements.is_empty(), "there is no statement; try SHOW TABLES");
+    ensure!(!is_binary || statements.len() == 1, "a file of {} holds one result only", options.format);
+    statements.into_iter().try_for_each(|statement| options.answer(statement))
+}
+
+impl Sql {
+    fn answer(&self, statement: &str) -> Result<()> {
+        let is_table = self.format == "table";
+        let format = if is_table { "arrow" } else { &self.format };
+        let reply =
+            self.client.post("sql", [("query", statement.to_owned()), ("format", format.to_owned())])?;
+        let reply = successful(reply).map_err(|error| show::with_place(error, statement))?;
+        for warning in reply.headers().get_all("x-luciola-warning") {
+            eprintln!("warning: {}", printable(&String::from_utf8_lossy(warning.as_bytes())));
+        }
+        let mut body = reply.into_body().into_reader();
+        let broken = "the result broke off, and is not whole; the server's log has the cause";
+        if is_table {
+            return Ok(super::print(&show::table(body).context(broken)?)?);
+        }
+        match std::io::copy(&mut body, &mut std::io::stdout().lock()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context(broken),
+            _ if self.format == "json" => Ok(super::print("")?),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The reply, or else the error that it holds.
+fn successful(mut reply: Response<Body>) -> Result<Response<Body>> {
+    let status = reply.status();
+    if status.is_success() {
+        return Ok(reply);
+    }
+    let body: serde_json::Value = serde_json::from_reader(reply.body_mut().as_reader()).unwrap_or_default();
+    match body["error"].as_str() {
+        Some(cause) => {
+            bail!("{}", Vec::from_iter(cause.lines().map(|line| printable(line.trim()))).join("\n"))
+        }
+        None => bail!("the server answered {status} (see --url)"),
+    }
+}
+
+/// The statements that a semicolon ends, and whatever else follows them.
+fn split(script: &str) -> (Vec<&str>, Option<&str>) {
+    let script = script.trim_start_matches('\u{feff}');
+    let Ok(tokens) = Tokenizer::new(&GenericDialect, script).tokenize_with_location() else {
+        return (vec![], Some(script));
+    };
+    let (mut statements, mut start, mut is_empty) = (vec![], 0, true);
+    for token in tokens {
+        match token.token {
+            Token::Whitespace(_) => {}
+            Token::SemiColon => {
+                let end = offset(script, token.span.start);
+                statements.extend((!is_empty).then(|| script[start..end].trim_start()));
+                (start, is_empty) = (end + 1, true);
+            }
+            _ => is_empty = false,
+        }
+    }
+    (statements, (!is_empty).then(|| script[start..].trim_start()))
+}
+
+fn offset(text: &str, Location { line, column }: Location) -> usize {
+    let start: usize = text.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
+    start + text[start..].chars().take(column as usize - 1).map(char::len_utf8).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_is_cut_only_at_semicolons_that_end_a_statement() {
+        let script = "\u{feff}SELECT 'é;' -- a;\r\n;; SELECT 2;\nSELECT\n";
+        assert_eq!(super::split(script), (vec!["SELECT 'é;' -- a;\r\n", "SELECT 2"], Some("SELECT\n")));
+        assert_eq!(super::split("SELECT 1; -- done"), (vec!["SELECT 1"], None));
+    }
+}

@@ -1,0 +1,159 @@
+//! Why a statement failed, in words that give the place and a way out.
+
+use std::fmt::Display;
+
+use datafusion::common::{Column, SchemaError};
+use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::tokenizer::Location;
+
+use super::text::Text;
+use crate::promql::QueryError;
+use crate::storage::StorageError;
+
+pub type Result<T> = std::result::Result<T, SqlError>;
+
+const MAX_MESSAGE: usize = 1500;
+const MAX_LISTED: usize = 30;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum SqlError {
+    /// The statement or the upload is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Execution(String),
+    #[error("{0}")]
+    Internal(String),
+    #[error("the query timed out: narrow it, or raise --query-timeout")]
+    Timeout,
+    #[error("the client stopped reading the result")]
+    Stalled,
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// Carries one of our errors through DataFusion.
+pub(super) fn external(error: impl Into<SqlError>) -> DataFusionError {
+    DataFusionError::External(Box::new(error.into()))
+}
+
+impl SqlError {
+    pub(super) fn at(place: Option<Location>, cause: impl Display) -> SqlError {
+        SqlError::Invalid(match place.filter(|place| place.line > 0) {
+            Some(Location { line, column }) => format!("line {line}, column {column}: {}", shortened(cause)),
+            None => shortened(cause),
+        })
+    }
+
+    /// An error in planning `text`.
+    pub(super) fn planning(error: DataFusionError, text: &Text) -> SqlError {
+        let diagnostic = error.diagnostic();
+        let span = diagnostic.and_then(|diagnostic| diagnostic.span);
+        let place = span.map(|span| Location { line: span.start.line, column: span.start.column });
+        let cause = match error.find_root() {
+            DataFusionError::SchemaError(cause, _) => match &**cause {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    let place = place.or_else(|| text.place_of(&field.name));
+                    return SqlError::at(place, no_such_column(field, valid_fields, text));
+                }
+                SchemaError::AmbiguousReference { field } => {
+                    format!("several tables have a column '{}': write TABLE.{0}", field.name)
+                }
+                other => other.to_string(),
+            },
+            DataFusionError::Plan(cause) => {
+                let helps = diagnostic.iter().flat_map(|diagnostic| &diagnostic.helps);
+                let cause = cause.trim_end().replace("\nDid", " Did").replace("Utf8View", "Utf8");
+                helps.fold(cause, |cause, help| format!("{cause}; {}", help.message))
+            }
+            DataFusionError::NotImplemented(cause) => format!("not supported: {cause}"),
+            _ => match SqlError::from(error) {
+                SqlError::Execution(cause) | SqlError::Internal(cause) => cause,
+                other => return other,
+            },
+        };
+        let named = || cause.split('\'').skip(1).step_by(2).find_map(|name| text.place_of(name));
+        SqlError::at(place.or_else(named), &cause)
+    }
+}
+
+fn no_such_column(wanted: &Column, known: &[Column], text: &Text) -> String {
+    let mut names = Vec::from_iter(known.iter().map(|column| column.name.as_str()));
+    names.sort_unstable();
+    names.dedup();
+    let alike = Vec::from_iter(names.iter().filter(|name| name.eq_ignore_ascii_case(&wanted.name)));
+    let holder = known.iter().find(|column| column.name == wanted.name && wanted.relation.is_some());
+    let advice = match (holder, &alike[..], closest(&wanted.name, names.iter().copied())) {
+        (Some(holder), ..) => format!("did you mean {}?", holder.quoted_flat_name()),
+        (_, [first, second, ..], _) => {
+            format!("write \"{first}\" or \"{second}\", which differ only in case")
+        }
+        (_, _, Some(name)) => format!("did you mean \"{name}\"?"),
+        _ if text.is_quoted(&wanted.name) => format!("a text goes in single quotes: '{}'", wanted.name),
+        _ if names.is_empty() => "is a FROM missing?".to_owned(),
+        _ => format!("the columns are {}", listed(&names)),
+    };
+    format!("there is no column {}; {advice}", wanted.flat_name())
+}
+
+pub(super) fn listed(names: &[&str]) -> String {
+    let more = if names.len() > MAX_LISTED { ", …" } else { "" };
+    format!("{}{more}", names[..names.len().min(MAX_LISTED)].join(", "))
+}
+
+/// The name that `typed` is most likely a slip for.
+pub(super) fn closest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST: usize = 200;
+    let typed = Some(typed.to_lowercase()).filter(|typed| typed.len() <= LONGEST)?;
+    let distance = |name: &'a str| {
+        let lower = name.to_lowercase();
+        let slips = strsim::osa_distance(&typed, &lower);
+        let is_part = typed.len() >= 4 && lower.contains(&typed);
+        (slips <= typed.len().div_ceil(4) || is_part).then_some((slips, name))
+    };
+    names.filter(|name| name.len() <= LONGEST).filter_map(distance).min().map(|found| found.1)
+}
+
+fn shortened(cause: impl Display) -> String {
+    let mut cause = cause.to_string();
+    if cause.len() > MAX_MESSAGE {
+        cause.truncate(cause.floor_char_boundary(MAX_MESSAGE));
+        cause.push('…');
+    }
+    cause
+}
+
+impl From<DataFusionError> for SqlError {
+    fn from(error: DataFusionError) -> SqlError {
+        match error.find_root() {
+            DataFusionError::External(cause) => match cause.downcast_ref::<SqlError>() {
+                Some(ours) => ours.clone(),
+                None => SqlError::Execution(shortened(cause)),
+            },
+            DataFusionError::ResourcesExhausted(cause) => SqlError::Execution(shortened(format!(
+                "the query needs more than the limit of memory or temporary files: narrow it, aggregate \
+                 before joining or sorting, or raise --memory ({cause})"
+            ))),
+            // DataFusion says this of some faults in a query too, such as too large a regular expression.
+            DataFusionError::Internal(cause) => SqlError::Execution(shortened(cause)),
+            other => SqlError::Execution(shortened(other.message())),
+        }
+    }
+}
+
+impl From<arrow::error::ArrowError> for SqlError {
+    fn from(error: arrow::error::ArrowError) -> SqlError {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<QueryError> for SqlError {
+    fn from(error: QueryError) -> SqlError {
+        match error {
+            QueryError::Timeout => SqlError::Timeout,
+            QueryError::Storage(error) => error.into(),
+            QueryError::Invalid(cause) => SqlError::Invalid(format!("in the PromQL query: {cause}")),
+            other => SqlError::Execution(other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Keeps SQL read-only and within memory.
+//!
+//! DataFusion's pool counts what sorts, joins and aggregates hold. It does not count the plan, the
+//! batches in flight, or what a window holds. `syntax` bounds the first, `width` the second and
+//! `window` the third.
+
+mod collections;
+mod syntax;
+mod width;
+mod window;
+
+pub use collections::{cap_collections, size_check};
+pub use syntax::{Relation, check_statement, check_tokens};
+pub use width::{batch_size, check_constant};
+pub use window::MeterWindows;

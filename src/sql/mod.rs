@@ -1,0 +1,170 @@
+//! Read-only SQL over one workspace, on DataFusion. It may call `promql`, `storage` and `model`.
+//!
+//! A statement goes `text` → `planner` → `guard` → DataFusion's optimizer, with `pushdown` → `scan`.
+//! `catalog` says which tables there are, and `table_functions` adds `promql(…)` and the `fleet` views.
+
+mod arguments;
+mod catalog;
+mod context;
+mod distinct;
+mod error;
+mod export;
+mod fleet;
+mod functions;
+mod guard;
+mod plain;
+mod planner;
+mod promql_table;
+mod pushdown;
+mod scan;
+mod session;
+mod table_functions;
+#[cfg(test)]
+mod tests;
+mod text;
+mod uploads;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionState;
+use datafusion::scalar::ScalarValue;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+pub use catalog::{CATALOG, Catalog, SCHEMA};
+pub use error::{Result, SqlError};
+pub use plain::conform;
+pub use uploads::{MAX_UPLOAD_BYTES, Uploads};
+
+use crate::model::{Matcher, TimeRange, Timestamp};
+use crate::promql;
+use crate::storage::{Source, Workspace};
+
+/// A client that takes nothing for this long loses its query.
+const STALL_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub text: String,
+    /// For `$1`, `$2` and so on, or for each `?` in turn.
+    pub parameters: Vec<ScalarValue>,
+    /// What `now()` gives.
+    pub now: Timestamp,
+}
+
+impl Statement {
+    pub fn new(text: impl Into<String>) -> Statement {
+        Statement { text: text.into(), parameters: vec![], now: Timestamp::now() }
+    }
+}
+
+/// Texts are plain `Utf8` and times are in nanoseconds, which every Arrow client reads.
+pub struct Answer {
+    pub schema: SchemaRef,
+    pub warnings: Vec<String>,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+/// What is known of a statement before it runs.
+pub struct Description {
+    /// Unknown where it depends on a parameter that has no value yet.
+    pub columns: Option<SchemaRef>,
+    pub parameters: SchemaRef,
+}
+
+/// Shares its threads, queue and memory with PromQL.
+#[derive(Clone)]
+pub struct Engine {
+    promql: Arc<promql::Engine>,
+    template: Arc<SessionState>,
+    views: Arc<fleet::Views>,
+}
+
+impl Engine {
+    pub fn new(promql: Arc<promql::Engine>) -> std::io::Result<Engine> {
+        let executor = promql.executor();
+        let template = session::builder(executor.pool().clone(), executor.threads())?.build();
+        let views = fleet::Views::load().map_err(std::io::Error::other)?;
+        Ok(Engine { promql, template: Arc::new(template), views: Arc::new(views) })
+    }
+
+    /// Waits for a turn, and runs `work` on the query threads with one snapshot of the workspace.
+    /// Dropping the future cancels it.
+    pub async fn ask<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
+        &self,
+        workspace: Arc<Workspace>,
+        timeout: Option<Duration>,
+        work: impl FnOnce(Catalog) -> F + Send + 'static,
+    ) -> Result<T> {
+        let (engine, longest) = (self.clone(), self.promql.timeout());
+        let work = async move {
+            let snapshot = workspace.snapshot().await?;
+            // Kept to the end, with the memory that it holds.
+            let catalog = Catalog::new(engine, snapshot, Uploads(workspace.blobs()));
+            work(catalog.clone()).await
+        };
+        self.promql.executor().run(timeout.map_or(longest, |timeout| timeout.min(longest)), work).await?
+    }
+
+    /// As `ask`, for work that yields a stream. Its items are made only shortly before they are taken.
+    pub fn stream<T: Send + 'static, F: Future<Output = Result<BoxStream<'static, Result<T>>>> + Send>(
+        &self,
+        workspace: Arc<Workspace>,
+        timeout: Option<Duration>,
+        work: impl FnOnce(Catalog) -> F + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (sender, receiver) = mpsc::channel(2);
+        let produce = move |catalog| async move {
+            let mut items = work(catalog).await?;
+            while let Some(item) = items.next().await.transpose()? {
+                sender.send_timeout(item, STALL_LIMIT).await.map_err(|_| SqlError::Stalled)?;
+            }
+            Ok(())
+        };
+        // A task of its own, so that the timeout strikes even while nobody asks for the next item.
+        let (engine, mut task) = (self.clone(), JoinSet::new());
+        task.spawn(async move { engine.ask(workspace, timeout, produce).await });
+        drain(receiver, task).boxed()
+    }
+}
+
+/// The items, and then the producer's error if it had one.
+fn drain<T>(items: mpsc::Receiver<T>, producer: JoinSet<Result<()>>) -> impl Stream<Item = Result<T>> {
+    stream::try_unfold((items, producer), |(mut items, mut producer)| async move {
+        match items.recv().await {
+            Some(item) => Ok(Some((item, (items, producer)))),
+            None => {
+                let outcome = producer.join_next().await.transpose();
+                outcome.map_err(|error| SqlError::Internal(error.to_string()))?.transpose().map(|_| None)
+            }
+        }
+    })
+}
+
+impl Catalog {
+    pub async fn run(self, statement: Statement) -> Result<Answer> {
+        let planned = planner::Planner::new(self, &statement).plan(&statement.text).await?;
+        planned.execute().await
+    }
+
+    /// The columns and warnings that `run` would give.
+    pub async fn check(self, statement: Statement) -> Result<(SchemaRef, Vec<String>)> {
+        let planned = planner::Planner::new(self, &statement).plan(&statement.text).await?;
+        Ok((planned.schema(), planned.warnings))
+    }
+
+    /// Takes a statement whose parameters have no values yet.
+    pub async fn describe(self, statement: Statement) -> Result<Description> {
+        planner::Planner::new(self, &statement).describe(&statement.text).await
+    }
+
+    /// Raw samples, with the labels once for many of them.
+    pub async fn export(self, matchers: Vec<Matcher>, range: TimeRange) -> Result<Answer> {
+        export::export(&self.snapshot, self.engine.promql.executor().pool(), matchers, range).await
+    }
+}

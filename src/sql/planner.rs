@@ -1,0 +1,258 @@
+//! From text to a running plan.
+//!
+//! DataFusion's planner cannot wait for the store. Where it lacks something it fails with a `Need`,
+//! which is then fetched for another attempt. A name in the wrong case is mended the same way.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::sqlparser::ast::{self, Ident};
+use futures::StreamExt;
+
+use super::catalog::{CATALOG, Catalog, SCHEMA};
+use super::context::{Context, Known, Need, Parameters};
+use super::error::{Result, SqlError};
+use super::fleet::Mapping;
+use super::guard::{self, Relation};
+use super::text::Text;
+use super::{Answer, Description, Statement, functions, plain, promql_table, session};
+
+const MAX_ATTEMPTS: usize = 200;
+
+pub struct Planner {
+    known: Arc<Known>,
+    parameters: Parameters,
+}
+
+pub struct Planned {
+    plan: LogicalPlan,
+    state: SessionState,
+    pub warnings: Vec<String>,
+}
+
+impl Planner {
+    pub fn new(catalog: Catalog, statement: &Statement) -> Planner {
+        let state = session::of_query(&catalog.engine.template, &catalog.snapshot, statement.now);
+        let parameters = statement.parameters.iter().map(|value| (String::new(), value.clone())).collect();
+        Planner { known: Arc::new(Known::new(catalog, state, statement.now)), parameters }
+    }
+
+    pub async fn plan(&self, text: &str) -> Result<Planned> {
+        let mut text = Text::read(text)?;
+        let (wanted, given) = (text.parameter_count, self.parameters.len());
+        if wanted != given {
+            return Err(SqlError::at(
+                None,
+                format!("the statement takes {wanted} parameters, but got {given}"),
+            ));
+        }
+        let plan = self.draft(&mut text).await?;
+        let mut state = self.known.state.clone();
+        let optimize = || {
+            let plan = guard::cap_collections(functions::expand(plan)?)?;
+            let batch_size = guard::batch_size(&plan)?;
+            *state.config_mut() = state.config().clone().with_batch_size(batch_size);
+            state.optimize(&plan)
+        };
+        let plan = optimize().map_err(|error| SqlError::planning(error, &text))?;
+        let inputs = std::mem::take(&mut *self.known.inputs.lock());
+        let warnings = super::fleet::check_inputs(inputs, &self.known.catalog.snapshot).await?;
+        Ok(Planned { plan, state, warnings })
+    }
+
+    pub async fn describe(&self, source: &str) -> Result<Description> {
+        let mut text = Text::read(source)?;
+        guard::check_statement(&text.parse()?, &text)?;
+        let (mut columns, mut types) = (None, HashMap::new());
+        match self.draft(&mut text).await {
+            Ok(plan) => {
+                types = plan.get_parameter_types().unwrap_or_default();
+                let schema = plan.schema().as_arrow();
+                let is_known = schema.fields().iter().all(|field| *field.data_type() != DataType::Null);
+                columns = is_known.then(|| plain::schema(schema));
+            }
+            Err(error) if text.parameter_count == 0 => return Err(error),
+            // What fails without the parameters may work with them, and otherwise fails again.
+            Err(_) => {}
+        }
+        let names = (1..=text.parameter_count).map(|number| format!("${number}"));
+        let fields = names
+            .map(|name| Field::new(&name, types.remove(&name).flatten().unwrap_or(DataType::Utf8), true));
+        Ok(Description { columns, parameters: plain::schema(&Schema::new(Vec::from_iter(fields))) })
+    }
+
+    pub async fn columns(&self, text: &str) -> Result<SchemaRef> {
+        Ok(plain::schema(self.draft(&mut Text::read(text)?).await?.schema().as_arrow()))
+    }
+
+    async fn draft(&self, text: &mut Text) -> Result<LogicalPlan> {
+        let (mut respelled, mut attempts) = (vec![], 0);
+        loop {
+            attempts += 1;
+            if attempts > MAX_ATTEMPTS {
+                let cause =
+                    format!("over the limit of {MAX_ATTEMPTS} calls of promql and names in another case");
+                return Err(SqlError::at(text.start(), cause));
+            }
+            tokio::task::consume_budget().await;
+            let mut statement = text.parse()?;
+            let relations = guard::check_statement(&statement, text)?;
+            let defined =
+                relations.iter().filter_map(|table| Some((&table.name[0].value, table.defined_as.as_ref()?)));
+            if defined
+                .filter(|(typed, meant)| typed != meant)
+                .any(|(typed, meant)| text.respell(typed, meant))
+            {
+                continue;
+            }
+            self.fetch_tables(&relations).await?;
+            self.call_bare_views(&mut statement, &relations);
+            self.known.inputs.lock().clear();
+            let error = match Context::new(self.known.clone(), self.parameters.clone()).plan(statement) {
+                Ok(plan) => return Ok(plan),
+                Err(error) => error,
+            };
+            if let Some(need) = Need::behind(&error) {
+                self.fetch(need).await?;
+                continue;
+            }
+            // Never back again, where two spellings are each right somewhere.
+            let slips = slips(&error).into_iter().filter(|slip| !respelled.contains(&slip.1));
+            let mended =
+                Vec::from_iter(slips.filter(|(typed, meant)| text.respell(typed, meant)).map(|slip| slip.0));
+            if mended.is_empty() {
+                return Err(SqlError::planning(error, text));
+            }
+            respelled.extend(mended);
+        }
+    }
+
+    fn is_view(&self, name: &str) -> bool {
+        self.known.catalog.engine.views.get(&name.to_lowercase()).is_some()
+    }
+
+    async fn fetch_tables(&self, relations: &[Relation]) -> Result<()> {
+        let is = |part: &Ident, name: &str| part.value.eq_ignore_ascii_case(name);
+        for Relation { name, .. } in relations.iter().filter(|table| table.defined_as.is_none()) {
+            let Some((table, prefix)) = name.split_last() else { continue };
+            let place = Some(name[0].span.start);
+            match prefix.split_first().filter(|parts| is(parts.0, CATALOG)).map_or(prefix, |parts| parts.1) {
+                [schema] if is(schema, "information_schema") => continue,
+                [schema] if is(schema, SCHEMA) => {}
+                [] => {}
+                _ => {
+                    let name = Vec::from_iter(name.iter().map(|part| part.value.as_str())).join(".");
+                    return Err(SqlError::at(
+                        place,
+                        format!("there is no table {name}; did you mean \"{name}\"?"),
+                    ));
+                }
+            }
+            if !self.is_view(&table.value) && !self.known.tables.lock().contains_key(&table.value) {
+                let found = match self.known.catalog.find(&table.value, table.quote_style.is_some()).await {
+                    Err(SqlError::Invalid(cause)) => Err(SqlError::at(place, cause)),
+                    found => found,
+                };
+                self.known.tables.lock().insert(table.value.clone(), found?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads `FROM gpu_hours` as `FROM gpu_hours()`.
+    fn call_bare_views(&self, statement: &mut ast::Statement, relations: &[Relation]) {
+        struct Calls<'a>(Vec<&'a Vec<Ident>>);
+        impl ast::VisitorMut for Calls<'_> {
+            type Break = ();
+            fn pre_visit_table_factor(&mut self, table: &mut ast::TableFactor) -> std::ops::ControlFlow<()> {
+                if let ast::TableFactor::Table { name, args: args @ None, .. } = table
+                    && self
+                        .0
+                        .iter()
+                        .any(|view| view.iter().eq(name.0.iter().filter_map(|part| part.as_ident())))
+                {
+                    *args = Some(ast::TableFunctionArgs { args: vec![], settings: None });
+                }
+                std::ops::ControlFlow::Continue(())
+            }
+        }
+        let names = relations.iter().filter(|table| table.defined_as.is_none()).map(|table| &table.name);
+        let views = names.filter(|name| name.last().is_some_and(|name| self.is_view(&name.value)));
+        let _ = ast::VisitMut::visit(statement, &mut Calls(views.collect()));
+    }
+
+    async fn fetch(&self, need: Need) -> Result<()> {
+        let Known { catalog, tables, promql_labels, mapping, .. } = &*self.known;
+        match need {
+            Need::Table(name) => {
+                let table = match self.is_view(&name) {
+                    true => Arc::new(datafusion::catalog::empty::EmptyTable::new(
+                        Box::pin(catalog.columns(&name)).await?,
+                    )),
+                    false => catalog.find(&name, false).await?,
+                };
+                tables.lock().insert(name, table);
+            }
+            Need::Information(name) => {
+                let table = catalog.information(&name).await?;
+                tables.lock().insert(Need::information_key(&name), table);
+            }
+            Need::PromqlLabels(query) => {
+                let labels = promql_table::labels(catalog, &query).await?;
+                promql_labels.lock().insert(query, labels);
+            }
+            Need::Mapping => {
+                let loaded = Mapping::load(&catalog.uploads).await?;
+                mapping.get_or_init(|| loaded);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The names that differ only in case from the one column that fits them, each with its spelling.
+fn slips(error: &DataFusionError) -> Vec<(String, String)> {
+    let mut slips = vec![];
+    for error in error.iter() {
+        let DataFusionError::SchemaError(cause, _) = error.find_root() else { continue };
+        let SchemaError::FieldNotFound { field, valid_fields } = &**cause else { continue };
+        let table = |column: &datafusion::common::Column| {
+            column.relation.as_ref().map(|table| table.table().to_owned())
+        };
+        let fits = valid_fields.iter().filter(|column| {
+            let in_table = |typed: String| table(column).is_some_and(|own| own.eq_ignore_ascii_case(&typed));
+            column.name.to_lowercase() == field.name.to_lowercase() && table(field).is_none_or(in_table)
+        });
+        let fits = Vec::from_iter(fits);
+        let exact = fits.iter().find(|column| column.name == field.name);
+        if let Some(meant) =
+            exact.or(fits.first().filter(|first| fits.iter().all(|other| other.name == first.name)))
+        {
+            slips.push((field.name.clone(), meant.name.clone()));
+            slips.extend(table(field).zip(table(meant)));
+        }
+    }
+    slips.retain(|slip| slip.0 != slip.1);
+    slips
+}
+
+impl Planned {
+    pub fn schema(&self) -> SchemaRef {
+        plain::schema(self.plan.schema().as_arrow())
+    }
+
+    pub async fn execute(self) -> Result<Answer> {
+        let (schema, Planned { plan, state, warnings }) = (self.schema(), self);
+        let physical = state.query_planner().create_physical_plan(&plan, &state).await?;
+        let target = schema.clone();
+        let batches =
+            execute_stream(physical, state.task_ctx())?.map(move |batch| plain::convert(&batch?, &target));
+        Ok(Answer { schema, warnings, batches: batches.boxed() })
+    }
+}

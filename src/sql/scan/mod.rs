@@ -1,0 +1,142 @@
+//! The one leaf through which SQL reads samples.
+//!
+//! A `Read` is plain data: which series, which times and values, and in what `Shape`. `table` builds
+//! one from a query's filters and columns. `exec` runs it: `series` resolves the labels once, and a
+//! collector (`samples`, `summary`, `spans`) then sees only numbers.
+
+mod bounds;
+mod columns;
+mod exec;
+mod filters;
+mod reader;
+mod samples;
+mod series;
+mod spans;
+mod steps;
+mod summary;
+mod table;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use bounds::Bounds;
+pub use columns::{Column, instant, label_columns, nanoseconds, numbers, time_type};
+pub use filters::value_bounds;
+pub use table::ScanTable;
+
+use super::fleet::Identity;
+use crate::model::{MatchOp, Matcher, TimeRange};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Read {
+    pub selectors: Vec<Selector>,
+    pub range: TimeRange,
+    pub values: Bounds,
+    /// Replaces each series' labels by those that the fleet's views use.
+    pub identity: Option<Identity>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selector {
+    pub matchers: Vec<(String, MatchOp, String)>,
+    /// What the values of its series are multiplied by.
+    pub scale: f64,
+}
+
+/// What a row is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    Samples,
+    Series,
+    /// The samples that share their wanted labels and a bucket of time. Several rows may share both.
+    Summary(Option<Buckets>),
+    /// A stretch of at least `least` milliseconds in which the values stay within bounds.
+    Spans {
+        least: i64,
+        each_value: bool,
+    },
+}
+
+/// In milliseconds. A bucket starts at `origin`, and at every multiple of `width` from it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Buckets {
+    pub width: i64,
+    pub origin: i64,
+}
+
+/// A number that each sample has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Term {
+    Time,
+    Value,
+    /// For how many seconds the value stands.
+    Held,
+    ValueTimesHeld,
+    /// By how much a counter has risen since the sample before, and in how many seconds.
+    Rise,
+    Elapsed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fold {
+    Count,
+    Sum,
+    Min,
+    Max,
+}
+
+/// A fold of one term over the samples whose values lie within bounds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statistic {
+    pub fold: Fold,
+    pub term: Term,
+    pub values: Bounds,
+}
+
+impl Read {
+    pub fn new(matchers: &[Matcher], shape: Shape) -> Read {
+        let selectors = vec![Selector::new(matchers, 1.0)];
+        Read { selectors, range: TimeRange::ALL, values: Bounds::ALL, identity: None, shape }
+    }
+}
+
+impl Selector {
+    pub fn new(matchers: &[Matcher], scale: f64) -> Selector {
+        let parts = |matcher: &Matcher| (matcher.name.clone(), matcher.op, matcher.value.clone());
+        Selector { matchers: matchers.iter().map(parts).collect(), scale }
+    }
+
+    pub fn compile(&self) -> datafusion::error::Result<Vec<Matcher>> {
+        let matchers = self.matchers.iter().map(|(name, op, value)| Matcher::new(name, *op, value));
+        matchers
+            .collect::<Result<_, _>>()
+            .map_err(|cause| datafusion::common::plan_datafusion_err!("{cause}"))
+    }
+}
+
+impl Term {
+    /// Whether it depends on the samples before and after.
+    fn needs_neighbours(self) -> bool {
+        !matches!(self, Term::Time | Term::Value)
+    }
+}
+
+/// As it is written in PromQL.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut matchers = &self.matchers[..];
+        if let [(name, MatchOp::Equal, metric), rest @ ..] = matchers
+            && name == crate::model::METRIC_NAME
+        {
+            f.write_str(metric)?;
+            matchers = rest;
+            if rest.is_empty() {
+                return Ok(());
+            }
+        }
+        let matchers = matchers.iter().map(|(name, op, value)| format!("{name}{}{value:?}", op.symbol()));
+        write!(f, "{{{}}}", matchers.collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,154 @@
+//! The terms of one series' samples, each worked out when it is first asked for.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use super::Term;
+use super::bounds::{rank, unrank};
+use super::columns::NULL;
+use crate::model::{Interval, TimeRange, Timestamp};
+use crate::storage::{ClockId, Integers, SeriesData, Values};
+
+/// A sample stands until the next if that comes within this time, as in PromQL.
+pub const REACH: Interval = Interval::MINUTE.times(5);
+/// Prometheus' default scrape interval, for a sample that has no neighbour to tell its own.
+const LONE_SAMPLE: Interval = Interval::MINUTE;
+
+/// Buffers that last from series to series.
+#[derive(Default)]
+pub struct Steps {
+    /// What `held` was worked out for.
+    held_for: Option<(ClockId, Vec<Timestamp>)>,
+    held: Vec<f64>,
+    scaled: Vec<f64>,
+    derived: Vec<f64>,
+}
+
+pub struct Series<'a> {
+    data: &'a mut SeriesData,
+    steps: &'a mut Steps,
+    is_scaled: bool,
+    /// The samples inside the range that was asked for. The others are only their neighbours.
+    pub rows: Range<usize>,
+}
+
+impl Steps {
+    pub fn open<'a>(&'a mut self, data: &'a mut SeriesData, scale: f64, range: TimeRange) -> Series<'a> {
+        let start = data.times.partition_point(|&time| time < range.min);
+        let rows = start..start + data.times[start..].partition_point(|&time| time <= range.max);
+        let is_scaled = scale != 1.0;
+        if is_scaled {
+            data.make_floats();
+            self.scaled.clear();
+            self.scaled.extend(data.floats().iter().map(|value| value * scale));
+        }
+        Series { data, steps: self, is_scaled, rows }
+    }
+}
+
+impl Series<'_> {
+    pub fn data(&self) -> &SeriesData {
+        self.data
+    }
+
+    pub fn integers(&self) -> Option<Integers<'_>> {
+        match self.data.values() {
+            Values::Integers(integers) => Some(integers),
+            Values::Floats(_) => None,
+        }
+    }
+
+    /// The least and greatest value, in total order.
+    pub fn extent(&self) -> (f64, f64) {
+        match self.data.values() {
+            Values::Integers(integers) => {
+                let (least, greatest) = offset_extent(integers.offsets);
+                (integers.value(least), integers.value(greatest))
+            }
+            Values::Floats(values) => float_extent(if self.is_scaled { &self.steps.scaled } else { values }),
+        }
+    }
+
+    /// The values and the term, for all samples. The first sample has no rise and no elapsed time.
+    pub fn with(&mut self, term: Term) -> (&[f64], &[f64]) {
+        self.data.make_floats();
+        if matches!(term, Term::Held | Term::ValueTimesHeld) {
+            self.hold();
+        }
+        let (Steps { held, scaled, derived, .. }, times) = (&mut *self.steps, &self.data.times);
+        let values = if self.is_scaled { scaled } else { self.data.floats() };
+        derived.clear();
+        match term {
+            Term::Value => return (values, values),
+            Term::Held => return (values, held),
+            Term::Time => derived.extend(times.iter().map(|time| time.0 as f64)),
+            Term::ValueTimesHeld => {
+                derived.extend(values.iter().zip(held).map(|(value, held)| value * *held))
+            }
+            Term::Rise => {
+                derived.push(NULL);
+                derived.extend(
+                    values.windows(2).map(|two| if two[1] < two[0] { two[1] } else { two[1] - two[0] }),
+                );
+            }
+            Term::Elapsed => {
+                derived.push(NULL);
+                derived.extend(times.windows(2).map(|two| (two[1] - two[0]).0 as f64 / 1000.0));
+            }
+        }
+        (values, derived)
+    }
+
+    /// Until when the sample stands: the next sample or stale marker, if one is within reach.
+    /// Otherwise it stands for as long as the sample before it did.
+    pub fn end_of(&self, row: usize) -> Timestamp {
+        let (times, stale) = (&self.data.times, &self.data.stale);
+        let time = times[row];
+        let marker = stale.get(stale.partition_point(|&marker| marker < time));
+        let next = times.get(row + 1).into_iter().chain(marker).min().map(|&next| next - time);
+        let previous = row.checked_sub(1).map(|before| time - times[before]);
+        time + [next, previous].into_iter().flatten().find(|&gap| gap <= REACH).unwrap_or(LONE_SAMPLE)
+    }
+
+    fn hold(&mut self) {
+        let (times, stale) = (&self.data.times, &self.data.stale);
+        if self.steps.held_for.as_ref().is_some_and(|known| known.0 == self.data.clock && known.1 == *stale) {
+            return;
+        }
+        let mut held = std::mem::take(&mut self.steps.held);
+        held.clear();
+        held.extend(times.windows(2).map(|two| (two[1] - two[0]).0 as f64 / 1000.0));
+        held.resize(times.len(), 0.0);
+        for row in self.breaks() {
+            held[row] = (self.end_of(row) - times[row]).0 as f64 / 1000.0;
+        }
+        self.steps.held = held;
+        self.steps.held_for = Some((self.data.clock, stale.clone()));
+    }
+
+    /// The samples that do not stand until the next one, in order.
+    pub fn breaks(&self) -> Vec<usize> {
+        let times = &self.data.times;
+        let gaps = times.windows(2).enumerate().filter(|(_, two)| two[1].0.wrapping_sub(two[0].0) > REACH.0);
+        let marked = self.data.stale.iter().map(|&marker| times.partition_point(|&time| time < marker));
+        let ends = marked.chain([times.len()]).filter_map(|after| after.checked_sub(1));
+        let mut rows = Vec::from_iter(gaps.map(|gap| gap.0).chain(ends));
+        rows.sort_unstable();
+        rows.dedup();
+        rows
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn offset_extent(offsets: &[u32]) -> (u32, u32) {
+    offsets.iter().fold((u32::MAX, 0), |(least, greatest), &offset| (least.min(offset), greatest.max(offset)))
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn float_extent(values: &[f64]) -> (f64, f64) {
+    let ranks = values.iter().map(|&value| rank(value));
+    let (least, greatest) =
+        ranks.fold((i64::MAX, i64::MIN), |(least, greatest), rank| (least.min(rank), greatest.max(rank)));
+    (unrank(least), unrank(greatest))
+}

@@ -1,0 +1,242 @@
+//! Folds samples by group and bucket. Each series is cut into one run for each bucket, at borders
+//! that are found once for each clock, and a run is folded in a tight loop.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use multiversion::multiversion;
+
+use super::bounds::{rank, unrank};
+use super::columns::NULL;
+use super::reader::{Collector, Rows};
+use super::steps::Series;
+use super::{Bounds, Buckets, Column, Fold, Statistic, Term};
+use crate::model::{Timestamp, is_stale};
+use crate::storage::{ClockId, Integers};
+
+/// Rows are handed on at this many. What comes later for the same group and bucket makes new rows.
+const MAX_ROWS: usize = 1 << 16;
+
+pub struct Summary {
+    values: Bounds,
+    buckets: Option<Buckets>,
+    clock: Option<ClockId>,
+    /// For the current clock: each bucket's start and samples.
+    starts: Vec<i64>,
+    runs: Vec<Range<usize>>,
+    /// For each row, its bucket's start; and for each group, its rows in the order of those.
+    row_starts: Vec<i64>,
+    rows_of: HashMap<u32, Vec<u32>>,
+    /// For the current series: the runs that have a sample within bounds, their rows and their folds.
+    live: Vec<Range<usize>>,
+    targets: Vec<u32>,
+    folded: Vec<f64>,
+}
+
+impl Summary {
+    pub fn new(values: Bounds, buckets: Option<Buckets>) -> Summary {
+        let (clock, starts, runs, row_starts, rows_of, live, targets, folded) = Default::default();
+        Summary { values, buckets, clock, starts, runs, row_starts, rows_of, live, targets, folded }
+    }
+
+    fn cut(&mut self, times: &[Timestamp], mut rows: Range<usize>) {
+        self.starts.clear();
+        self.runs.clear();
+        let Some(Buckets { width, origin }) = self.buckets else {
+            self.starts.push(0);
+            return self.runs.push(rows);
+        };
+        let (mut length, mut end) = (0, i64::MIN);
+        while let [first, ..] = times[rows.clone()] {
+            let follows = first.0.saturating_sub(end) < width;
+            let start = if follows { end } else { first.0 - (first.0 - origin).rem_euclid(width) };
+            end = start + width;
+            // Most runs are as long as the one before.
+            let rest = &times[rows.clone()];
+            let ends_at = |n: usize| rest[n - 1].0 < end && rest.get(n).is_none_or(|next| next.0 >= end);
+            if !((1..=rest.len()).contains(&length) && ends_at(length)) {
+                length = rest.partition_point(|time| time.0 < end);
+            }
+            self.starts.push(start);
+            self.runs.push(rows.start..rows.start + length);
+            rows.start += length;
+        }
+    }
+
+    /// Finds or makes the row of each run that `is_live`.
+    fn aim(&mut self, group: u32, is_live: impl Fn(&Range<usize>) -> bool, out: &mut Rows) {
+        self.live.clear();
+        self.targets.clear();
+        let (rows, starts) = (self.rows_of.entry(group).or_default(), &mut self.row_starts);
+        let (known, mut place) = (rows.len(), 0);
+        for (&start, run) in self.starts.iter().zip(&self.runs).filter(|pair| is_live(pair.1)) {
+            let is_at = |place: usize| place < known && starts[rows[place] as usize] == start;
+            if !is_at(place) {
+                place += rows[place..known].partition_point(|&row| starts[row as usize] < start);
+            }
+            if is_at(place) {
+                self.targets.push(rows[place]);
+                place += 1;
+            } else {
+                rows.push(starts.len() as u32);
+                self.targets.push(starts.len() as u32);
+                starts.push(start);
+            }
+            self.live.push(run.clone());
+        }
+        if known > 0 && rows.len() > known {
+            rows.sort_by_key(|&row| starts[row as usize]);
+        }
+        out.groups.resize(starts.len(), group);
+        for (column, cells) in &mut out.columns {
+            match column {
+                Column::Start => cells.extend(starts[cells.len()..].iter().map(|&start| start as f64)),
+                Column::Statistic(_) => cells.resize(starts.len(), NULL),
+                _ => {}
+            }
+        }
+    }
+
+    /// Fills `folded` for the live runs. `bounds` is given only where it leaves out some values.
+    fn fold(&mut self, Statistic { fold, term, .. }: Statistic, bounds: Option<Bounds>, series: &mut Series) {
+        let (runs, out) = (&self.live[..], &mut self.folded);
+        out.clear();
+        let times = &series.data().times;
+        match (fold, term, bounds, series.integers()) {
+            (Fold::Count, _, None, _) => out.extend(runs.iter().map(|run| run.len() as i64 as f64)),
+            (Fold::Min, Term::Time, None, _) => out.extend(runs.iter().map(|run| times[run.start].0 as f64)),
+            (Fold::Max, Term::Time, None, _) => {
+                out.extend(runs.iter().map(|run| times[run.end - 1].0 as f64))
+            }
+            (_, Term::Value, None, Some(integers)) => fold_integers(fold, integers, runs, out),
+            _ => {
+                let first = usize::from(matches!(term, Term::Rise | Term::Elapsed));
+                let (values, terms) = series.with(term);
+                fold_floats(fold, bounds, values, terms, first, runs, out);
+            }
+        }
+    }
+}
+
+impl Collector for Summary {
+    fn add(&mut self, group: u32, mut series: Series, out: &mut Rows) {
+        if series.rows.is_empty() {
+            return;
+        }
+        if self.clock.replace(series.data().clock) != self.clock {
+            self.cut(&series.data().times, series.rows.clone());
+        }
+        let mut extent = None;
+        let mut decide = |bounds: Bounds, series: &Series| match bounds {
+            Bounds::ALL => Some(true),
+            _ => bounds.decide(*extent.get_or_insert_with(|| series.extent())),
+        };
+        let wanted = self.values;
+        match decide(wanted, &series) {
+            Some(false) => return,
+            Some(true) => self.aim(group, |_| true, out),
+            None => {
+                let values = series.with(Term::Value).0;
+                self.aim(group, |run| values[run.clone()].iter().any(|&value| wanted.contains(value)), out);
+            }
+        }
+        for (column, cells) in &mut out.columns {
+            let Column::Statistic(statistic) = *column else { continue };
+            let bounds = statistic.values.and(wanted);
+            match decide(bounds, &series) {
+                Some(false) => continue,
+                verdict => self.fold(statistic, verdict.is_none().then_some(bounds), &mut series),
+            }
+            match statistic.fold {
+                Fold::Count | Fold::Sum => merge(cells, &self.targets, &self.folded, |a, b| a + b),
+                Fold::Min => merge(cells, &self.targets, &self.folded, |a, b| unrank(rank(a).min(rank(b)))),
+                Fold::Max => merge(cells, &self.targets, &self.folded, |a, b| unrank(rank(a).max(rank(b)))),
+            }
+        }
+    }
+
+    fn is_due(&self, rows: usize, _: usize) -> bool {
+        rows >= MAX_ROWS
+    }
+
+    fn restart(&mut self) {
+        self.row_starts.clear();
+        self.rows_of.clear();
+    }
+}
+
+#[inline(always)]
+fn merge(cells: &mut [f64], targets: &[u32], folded: &[f64], combine: impl Fn(f64, f64) -> f64) {
+    for (&target, &new) in targets.iter().zip(folded).filter(|pair| !is_stale(*pair.1)) {
+        let cell = &mut cells[target as usize];
+        *cell = if is_stale(*cell) { new } else { combine(*cell, new) };
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn fold_integers(fold: Fold, integers: Integers<'_>, runs: &[Range<usize>], out: &mut Vec<f64>) {
+    let (divisor, narrow_length) = (integers.scale.divisor(), 1usize << (32 - integers.bits));
+    for run in runs {
+        let offsets = &integers.offsets[run.clone()];
+        out.push(match fold {
+            Fold::Min => integers.value(offsets.iter().fold(u32::MAX, |least, &offset| least.min(offset))),
+            Fold::Max => integers.value(offsets.iter().fold(0, |greatest, &offset| greatest.max(offset))),
+            Fold::Count | Fold::Sum => {
+                let sum = if offsets.len() <= narrow_length {
+                    i64::from(offsets.iter().fold(0, |sum: u32, &offset| sum.wrapping_add(offset)))
+                } else {
+                    offsets.iter().fold(0, |sum: i64, &offset| sum.wrapping_add(offset.into()))
+                };
+                let total = i128::from(integers.base) * offsets.len() as i128 + i128::from(sum);
+                i64::try_from(total).map_or_else(|_| huge(total), |total| total as f64) / divisor
+            }
+        });
+    }
+}
+
+/// Apart, since the conversion is a call that would otherwise be made for every run.
+#[cold]
+#[inline(never)]
+fn huge(total: i128) -> f64 {
+    total as f64
+}
+
+/// Folds the terms from row `first` on. A run with none to fold gives NULL.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn fold_floats(
+    fold: Fold,
+    bounds: Option<Bounds>,
+    values: &[f64],
+    terms: &[f64],
+    first: usize,
+    runs: &[Range<usize>],
+    out: &mut Vec<f64>,
+) {
+    const LANES: usize = 8;
+    for run in runs {
+        let run = run.start.max(first)..run.end;
+        let (values, terms, inside) = (&values[run.clone()], &terms[run], bounds.unwrap_or(Bounds::ALL));
+        let count = match bounds {
+            Some(bounds) => values.iter().map(|&value| usize::from(bounds.contains(value))).sum(),
+            None => values.len(),
+        };
+        let pairs = values.iter().zip(terms).map(|(&value, &term)| (inside.contains(value), term));
+        out.push(match fold {
+            _ if count == 0 => NULL,
+            Fold::Count => count as f64,
+            Fold::Sum if count == values.len() => {
+                let (chunks, rest) = terms.as_chunks::<LANES>();
+                let mut sums = [0.0; LANES];
+                chunks.iter().for_each(|chunk| (0..LANES).for_each(|lane| sums[lane] += chunk[lane]));
+                sums.iter().chain(rest).sum()
+            }
+            Fold::Sum => pairs.map(|(kept, term)| if kept { term } else { 0.0 }).sum(),
+            Fold::Min => {
+                unrank(pairs.fold(i64::MAX, |m, (kept, term)| if kept { m.min(rank(term)) } else { m }))
+            }
+            Fold::Max => {
+                unrank(pairs.fold(i64::MIN, |m, (kept, term)| if kept { m.max(rank(term)) } else { m }))
+            }
+        });
+    }
+}
