@@ -52,19 +52,23 @@ impl<'a> LabelsRef<'a> {
     /// Accepts the `labels` fields of a remote write 1.0 series only if they are in canonical form:
     /// valid UTF-8, sorted, nothing empty or repeated, and the shortest encoding.
     pub fn from_encoded(bytes: &'a [u8]) -> Option<LabelsRef<'a>> {
-        let ascii = bytes.is_ascii();
+        LabelsRef::split_encoded(bytes).and_then(|(labels, rest)| rest.is_empty().then_some(labels))
+    }
+
+    /// As `from_encoded`, for the labels at the front of a series. Also returns the fields after them.
+    #[inline]
+    pub fn split_encoded(bytes: &'a [u8]) -> Option<(LabelsRef<'a>, &'a [u8])> {
         let (mut rest, mut previous): (_, &[u8]) = (bytes, &[]);
-        while !rest.is_empty() {
-            let mut label = take_field(&mut rest, LABEL_TAG)?;
-            let name = take_field(&mut label, NAME_TAG)?;
-            let value = take_field(&mut label, VALUE_TAG)?;
-            let text = ascii || (str::from_utf8(name).is_ok() && str::from_utf8(value).is_ok());
-            if !text || !label.is_empty() || value.is_empty() || name <= previous {
+        while rest.first() == Some(&LABEL_TAG) {
+            let name = take_short_label(&mut rest).or_else(|| take_label(&mut rest))?;
+            // Names mostly differ early, where a loop beats a call to `memcmp`.
+            if name.iter().le(previous) {
                 return None;
             }
             previous = name;
         }
-        Some(LabelsRef(bytes))
+        let labels = &bytes[..bytes.len() - rest.len()];
+        (labels.is_ascii() || is_text(labels)).then_some((LabelsRef(labels), rest))
     }
 
     pub fn encoded(self) -> &'a [u8] {
@@ -86,7 +90,7 @@ impl<'a> LabelsRef<'a> {
         std::iter::from_fn(move || {
             let mut label = skip_tag_and_take(&mut rest)?;
             let (name, value) = (skip_tag_and_take(&mut label)?, skip_tag_and_take(&mut label)?);
-            // SAFETY: the bytes come from `from_encoded`, which checks both strings, or from
+            // SAFETY: the bytes come from `split_encoded`, which checks both strings, or from
             // `LabelsBuilder::push`, which takes them as `&str`.
             Some(unsafe { (str::from_utf8_unchecked(name), str::from_utf8_unchecked(value)) })
         })
@@ -119,6 +123,33 @@ impl<'a> LabelsRef<'a> {
 fn skip_tag_and_take<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off_first()?;
     varint::take_bytes(input)
+}
+
+/// The name of a label that has a value, and whose three lengths take a byte each.
+#[inline(always)]
+fn take_short_label<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let &[LABEL_TAG, size @ ..0x80, NAME_TAG, name_size, ..] = *input else { return None };
+    let (label, rest) = input.split_at_checked(2 + usize::from(size))?;
+    let (name, value) = label.get(4..)?.split_at_checked(name_size.into())?;
+    match value {
+        [VALUE_TAG, size @ 1.., value @ ..] if value.len() == usize::from(*size) => *input = rest,
+        _ => return None,
+    }
+    Some(name)
+}
+
+/// The name of a label that has a value.
+fn take_label<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let mut label = take_field(input, LABEL_TAG)?;
+    let (name, value) = (take_field(&mut label, NAME_TAG)?, take_field(&mut label, VALUE_TAG)?);
+    (label.is_empty() && !value.is_empty()).then_some(name)
+}
+
+/// Whether every name and value of well-formed labels is UTF-8.
+fn is_text(mut labels: &[u8]) -> bool {
+    std::iter::from_fn(|| skip_tag_and_take(&mut labels)).all(|mut label| {
+        std::iter::from_fn(|| skip_tag_and_take(&mut label)).all(|text| str::from_utf8(text).is_ok())
+    })
 }
 
 #[inline]
@@ -287,5 +318,28 @@ mod tests {
         for bad in [[&b[..], a].concat(), [&a[..], a].concat(), a[..7].to_vec(), long_length, not_text] {
             assert!(LabelsRef::from_encoded(&bad).is_none(), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn a_changed_encoding_is_accepted_only_where_it_is_canonical() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let value = ["x", "é"][random.usize(..2)].repeat([1, 3, 60, 121, 122, 130][random.usize(..6)]);
+            let labels = Labels::from_pairs([("a", "1"), ("ab", &value), ("b", "2")]);
+            let mut bytes = labels.view().encoded().to_vec();
+            assert!(LabelsRef::from_encoded(&bytes).is_some());
+            let place = random.usize(..bytes.len().min(20));
+            bytes[place] = [random.u8(..), bytes[place].wrapping_add(1), bytes[place].wrapping_sub(1)]
+                [random.usize(..3)];
+            if let Some(changed) = LabelsRef::from_encoded(&bytes) {
+                assert!(changed.iter().all(|(name, value)| {
+                    [name, value].iter().all(|text| str::from_utf8(text.as_bytes()).is_ok())
+                }));
+                assert_eq!(Labels::from_pairs(changed.iter()).view().encoded(), bytes);
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 100);
     }
 }

@@ -211,7 +211,8 @@ impl Committer {
     ) -> Result<()> {
         let mut outcome = Ok(());
         for series in batch.series() {
-            let id = head.find(series.fingerprint).or_else(|| {
+            let last = samples.last().map(|last| last.0);
+            let id = head.find_after(last, series.fingerprint).or_else(|| {
                 let has_room = self.carried.remove(&series.fingerprint.short())
                     || head.index.len() + self.carried.len() + used_elsewhere < limit;
                 has_room.then(|| head.create(series.labels, series.fingerprint))

@@ -4,9 +4,7 @@ use super::{SAMPLE_KEY, histogram, kind_name, read_exemplar, read_sample, read_u
 use crate::ingest::IngestError;
 use crate::ingest::checker::{Checker, SentLabels, Series};
 use crate::ingest::protobuf::{self, Damaged};
-use crate::model::{LabelsRef, varint};
-
-const LABEL_KEY: u8 = 0x0a;
+use crate::model::LabelsRef;
 
 pub fn decode(mut request: &[u8], checker: &mut Checker) -> Result<(), IngestError> {
     let (mut sent, mut exemplar_labels) = (SentLabels::default(), SentLabels::default());
@@ -40,12 +38,7 @@ pub fn decode(mut request: &[u8], checker: &mut Checker) -> Result<(), IngestErr
 /// The labels and the other fields of a series, where the labels all come first and need no repair.
 #[inline]
 fn split_canonical_labels(series: &[u8]) -> Option<(LabelsRef<'_>, &[u8])> {
-    let mut fields = series;
-    while let [LABEL_KEY, rest @ ..] = fields {
-        fields = rest;
-        varint::take_bytes(&mut fields)?;
-    }
-    let labels = LabelsRef::from_encoded(&series[..series.len() - fields.len()])?;
+    let (labels, fields) = LabelsRef::split_encoded(series)?;
     let mut rest = fields;
     loop {
         // Fixed steps let the processor run ahead of the lengths that it has yet to load.

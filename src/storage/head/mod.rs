@@ -50,6 +50,14 @@ impl HeadData {
         self.ids.find(fingerprint.short(), |&id| self.index.fingerprint(id) == fingerprint).copied()
     }
 
+    /// Senders repeat their order, so the series after the last one found is tried first. That reads
+    /// memory in sequence, where the table misses the cache twice.
+    #[inline]
+    pub fn find_after(&self, last: Option<LocalId>, fingerprint: Fingerprint) -> Option<LocalId> {
+        let next = last.map(|last| last + 1).filter(|&next| (next as usize) < self.index.len());
+        next.filter(|&next| self.index.fingerprint(next) == fingerprint).or_else(|| self.find(fingerprint))
+    }
+
     /// Adds a series. No query sees it until it has a sample.
     pub fn create(&mut self, labels: LabelsRef, fingerprint: Fingerprint) -> LocalId {
         let id = self.index.insert(labels, fingerprint);
