@@ -1,4 +1,4 @@
-//! Flushing, compacting and deleting. Each runs to its end even if the client hangs up.
+//! Flushing, compacting, deleting and quarantine. Each runs to its end even if the client hangs up.
 
 use axum::http::StatusCode;
 
@@ -20,5 +20,16 @@ pub async fn delete_series(Scope(workspace): Scope, params: Params) -> Result<St
     let (selectors, range) = (params.required_selectors()?, params.range()?);
     tracing::info!(selectors = ?params.all("match[]"), from = range.min.0, to = range.max.0, "deleting series");
     tokio::spawn(async move { workspace.delete(&selectors, range).await }).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn quarantine(Scope(workspace): Scope, params: Params) -> Result<StatusCode> {
+    workspace.set_quarantined(params.text("file"), true).await?;
+    tracing::warn!(file = params.text("file"), "quarantined");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn release(Scope(workspace): Scope, params: Params) -> Result<StatusCode> {
+    workspace.set_quarantined(params.text("file"), false).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -19,15 +19,17 @@ use crate::storage::Source;
 pub async fn series(Scope(workspace): Scope, params: Params) -> Result<Response> {
     let selectors = narrowing(params.required_selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
-    let series = workspace.snapshot().await?.series(&selectors, range).await?;
-    Ok(Envelope::default().list(series, limit))
+    let snapshot = workspace.snapshot().await?;
+    let series = snapshot.series(&selectors, range).await?;
+    Ok(Envelope::warning(snapshot.warnings(&selectors, range)).list(series, limit))
 }
 
 pub async fn label_names(Scope(workspace): Scope, params: Params) -> Result<Response> {
     let selectors = narrowing(params.selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
-    let names = workspace.snapshot().await?.label_names(&selectors, range).await?;
-    Ok(Envelope::default().list(names, limit))
+    let snapshot = workspace.snapshot().await?;
+    let names = snapshot.label_names(&selectors, range).await?;
+    Ok(Envelope::warning(snapshot.warnings(&selectors, range)).list(names, limit))
 }
 
 #[derive(serde::Deserialize)]
@@ -46,8 +48,9 @@ pub async fn label_values(
     }
     let selectors = narrowing(params.selectors()?)?;
     let (range, limit) = (params.range()?, params.limit()?);
-    let values = workspace.snapshot().await?.label_values(&name, &selectors, range).await?;
-    Ok(Envelope::default().list(values, limit))
+    let snapshot = workspace.snapshot().await?;
+    let values = snapshot.label_values(&name, &selectors, range).await?;
+    Ok(Envelope::warning(snapshot.warnings(&selectors, range)).list(values, limit))
 }
 
 fn narrowing(selectors: Vec<Vec<Matcher>>) -> Result<Vec<Vec<Matcher>>> {

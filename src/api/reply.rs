@@ -35,6 +35,10 @@ pub fn success(data: serde_json::Value) -> Response {
 }
 
 impl Envelope {
+    pub fn warning(warnings: Vec<String>) -> Envelope {
+        Envelope { warnings, ..Envelope::default() }
+    }
+
     pub fn value(self, data: serde_json::Value) -> Response {
         respond([self.opening(), data.to_string().into_bytes(), self.closing()].concat())
     }

@@ -32,7 +32,7 @@ Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metad
 Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
-        /api/v1/admin/tables  /api/v1/admin/tables/NAME
+        /api/v1/admin/tables  /api/v1/admin/tables/NAME  /api/v1/admin/quarantine
 Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
 "
@@ -112,6 +112,7 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/compact", post_or_put(admin::compact))
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
+        .route("/api/v1/admin/quarantine", post_or_put(admin::quarantine).delete(admin::release))
         .route("/api/v1/admin/tables", get(sql::list_tables))
         .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }

@@ -11,6 +11,7 @@ mod query;
 mod server;
 mod sql;
 mod table;
+mod verify;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Table(sql::tables::Table),
     /// Copy a store: a backup, a restore, or a move between a folder and a bucket
     Copy(copy::Copy),
+    /// Check a store against its catalog and checksums, and name what is damaged
+    Verify(verify::Verify),
 }
 
 /// Runs the command that the process was started with.
@@ -49,6 +52,7 @@ pub fn run() -> ExitCode {
         Command::Serve(options) => start_logging(LevelFilter::INFO).and_then(|()| server::serve(options)),
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
         Command::Copy(options) => copy::run(options),
+        Command::Verify(options) => verify::run(options),
         Command::Query(options) => query::run(options),
         Command::Sql(options) => sql::run(options),
         Command::Table(command) => sql::tables::run(command),

@@ -55,6 +55,8 @@ pub enum Annotation<'a> {
     StartTimeOverlap {
         metric: &'a str,
     },
+    /// In the store's words.
+    Store(&'a str),
 
     PossibleNonCounter {
         metric: &'a str,
@@ -323,6 +325,7 @@ impl Annotation<'_> {
             | NotGauge { metric: text }
             | IncompatibleLayouts { operator: text }
             | StartTimeOverlap { metric: text }
+            | Store(text)
             | PossibleNonCounter { metric: text }
             | ForcedMonotonicity { metric: text, .. }
             | HistogramIgnoredInAggregation { aggregation: text }
@@ -383,6 +386,8 @@ impl fmt::Display for Annotation<'_> {
                 write!(f, "sort is ineffective for range queries since results are always ordered by labels"),
             StartTimeOverlap { metric } =>
                 write!(f, "sample has start time that overlaps with previous sample timestamp for metric {}", quote(metric)),
+            Store(warning) =>
+                f.write_str(warning),
             PossibleNonCounter { metric } =>
                 write!(f, "metric might not be a counter, name does not end in _total/_sum/_count/_bucket: {}", quote(metric)),
             PossibleNonCounterType { metric, kind } =>

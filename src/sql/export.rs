@@ -40,7 +40,9 @@ pub async fn export(
     matchers: Vec<Matcher>,
     range: TimeRange,
 ) -> Result<Answer> {
-    let (labels, selection) = snapshot.select(&[matchers], range, Streams::Samples, &Projection::All).await?;
+    let selectors = [matchers];
+    let warnings = snapshot.warnings(&selectors, range);
+    let (labels, selection) = snapshot.select(&selectors, range, Streams::Samples, &Projection::All).await?;
     let memory = MemoryConsumer::new("the export").register(pool);
     memory.try_grow(
         selection.memory() + labels.iter().map(|labels| labels.view().encoded().len()).sum::<usize>(),
@@ -49,7 +51,7 @@ pub async fn export(
     let schema = Runs::default().batch(&[])?.schema();
     let next = async |mut export: Export| Ok(export.next().await?.map(|batch| (batch, export)));
     let batches = stream::try_unfold(Export { labels, scan, rest: None, _memory: memory }, next);
-    Ok(Answer { schema, warnings: vec![], batches: batches.boxed() })
+    Ok(Answer { schema, warnings, batches: batches.boxed() })
 }
 
 impl Export {

@@ -62,7 +62,10 @@ impl Planner {
         };
         let plan = optimize().map_err(|error| SqlError::planning(error, &text))?;
         let inputs = std::mem::take(&mut *self.known.inputs.lock());
-        let warnings = super::fleet::check_inputs(inputs, &self.known.catalog.snapshot).await?;
+        let snapshot = &self.known.catalog.snapshot;
+        let mut warnings = super::fleet::check_inputs(inputs, snapshot).await?;
+        // Scans find their series only after the warnings are sent.
+        warnings.extend(snapshot.warnings(&[], crate::model::TimeRange::ALL));
         Ok(Planned { plan, state, warnings })
     }
 

@@ -11,11 +11,11 @@ use super::log::bucket::Replay;
 use super::objects::Objects;
 use super::part::{Extent, File};
 use super::store::{PARTITION_LABEL, WORKSPACES};
+use super::verify::read_checked;
 use super::{Result, StorageError, blobs, flush, recovery};
 use crate::model::WorkspaceId;
 
 const FILES_AT_ONCE: usize = 8;
-const PIECE: u64 = 8 << 20;
 /// Compaction may delete a file before its turn comes. The next round copies what replaced it.
 const ROUNDS: usize = 10;
 
@@ -119,9 +119,9 @@ async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>) -> Result<Conte
             .binary_search_by(|file| file.name.cmp(name))
             .is_ok_and(|at| present[at].bytes == extent.length)
     };
+    // A quarantined part stays in the catalog without its files, so that the copy warns of it too.
     let files = contents
-        .parts
-        .iter()
+        .sound_parts()
         .flat_map(|part| File::ALL.map(|file| (file.of(&part.name), part.files[file as usize])));
     let copies =
         files.filter(|(name, extent)| !is_present(name, extent)).map(|file| copy_file(&source, target, file));
@@ -136,16 +136,7 @@ async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>) -> Result<Conte
 }
 
 async fn copy_file(source: &Objects, target: &Objects, (name, extent): (String, Extent)) -> Result<()> {
-    let (mut upload, mut checksum) = (target.upload(&name)?, 0);
-    for start in (0..extent.length).step_by(PIECE as usize) {
-        let range = start..extent.length.min(start + PIECE);
-        let mut piece = vec![0; (range.end - start) as usize];
-        source.read_into(&name, &[range], &mut piece).await?;
-        checksum = crc32c::crc32c_append(checksum, &piece);
-        upload.write(piece).await?;
-    }
-    if checksum != extent.crc32c {
-        return Err(StorageError::damaged(name, "bad checksum"));
-    }
+    let mut upload = target.upload(&name)?;
+    read_checked(source, &name, extent, async |piece| upload.write(piece).await).await?;
     upload.finish().await
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::Result;
 use super::scan::Scan;
 use super::select::Projection;
 use super::selection::Streams;
 use super::snapshot::{Found, Snapshot};
+use super::{Result, StorageError};
 use crate::model::{Exemplar, Histogram, Interval, Labels, Matcher, STALE, TimeRange, Timestamp};
 
 pub struct Cardinality {
@@ -60,7 +60,8 @@ impl Snapshot {
         range: TimeRange,
         pick: impl for<'a> Fn(&'a str, &'a str) -> Option<&'a str>,
     ) -> Result<Vec<String>> {
-        let mut texts = HashSet::default();
+        const BYTES_PER_TEXT: usize = 64;
+        let (mut texts, mut spend, mut outcome) = (HashSet::default(), self.label_allowance(), Ok(()));
         let add = |Found { index, series, .. }: Found| {
             let mut used = vec![false; index.pair_count()];
             series
@@ -69,13 +70,14 @@ impl Snapshot {
                 .for_each(|&pair| used[pair as usize] = true);
             let pairs = (0..).zip(used).filter(|pair| pair.1).map(|pair| index.pair(pair.0));
             for text in pairs.filter_map(|(name, value)| pick(name, value)) {
-                if !texts.contains(text) {
+                if outcome.is_ok() && !texts.contains(text) {
+                    outcome = spend(text.len() + BYTES_PER_TEXT);
                     texts.insert(text.to_owned());
                 }
             }
         };
         self.for_labels().find(selectors, range, Streams::Samples, add).await?;
-        Ok(BTreeSet::from_iter(texts).into_iter().collect())
+        outcome.map(|()| BTreeSet::from_iter(texts).into_iter().collect())
     }
 
     /// Counts the series of the newest two hours of data.
@@ -129,6 +131,10 @@ impl Snapshot {
         range: TimeRange,
         streams: Streams,
     ) -> Result<RawReader> {
+        // The protocols that carry raw samples have no place for a warning.
+        if let Some(part) = self.quarantined(selectors, range).next() {
+            return Err(StorageError::damaged(part, "it is quarantined"));
+        }
         let (labels, selection) = self.select(selectors, range, streams, &Projection::All).await?;
         let mut order: Vec<_> = (0..labels.len() as u32).collect();
         order.sort_unstable_by_key(|&number| &labels[number as usize]);

@@ -43,6 +43,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod verify;
 mod workspace;
 
 pub use blobs::Blobs;
@@ -61,6 +62,7 @@ pub use settings::{Period, WorkspaceSettings};
 pub use snapshot::Snapshot;
 pub use store::{Store, StoreOptions};
 pub use usage::Usage;
+pub use verify::verify_workspace;
 pub use workspace::{Sink, Source, Tenant, Workspace};
 
 /// The version that every stored object carries.

@@ -36,7 +36,21 @@ impl Snapshot {
         streams: Streams,
         projection: &Projection,
     ) -> Result<(Vec<Labels>, Selection)> {
-        self.select_within(selectors, range, streams, projection, |_| Ok(())).await
+        self.select_within(selectors, range, streams, projection, self.label_allowance()).await
+    }
+
+    /// Counts the bytes of labels that a read holds, and fails once they are too many.
+    pub(super) fn label_allowance(&self) -> impl FnMut(usize) -> Result<()> + use<> {
+        let (limit, mut spent) = (self.label_bytes, 0);
+        move |bytes| {
+            spent += bytes;
+            if spent <= limit {
+                return Ok(());
+            }
+            Err(StorageError::Limit(format!(
+                "the labels selected take over {limit} bytes, a sixth of --memory: select fewer series or a shorter time"
+            )))
+        }
     }
 
     /// As `select`. It tells `spend` of the bytes that it takes as it goes, and takes no more once

@@ -25,6 +25,8 @@ pub struct Snapshot {
     pub(super) cache: Arc<IndexCache>,
     pub(super) oldest_kept: Timestamp,
     pub(super) reach: Reach,
+    /// The most that a read may hold in labels, where no memory pool counts them.
+    pub(super) label_bytes: usize,
 }
 
 /// The series that one origin has for a read, each with a rough count of its samples.
@@ -37,6 +39,28 @@ pub(super) struct Found<'a> {
 impl Snapshot {
     pub(super) fn kept(&self, range: TimeRange) -> TimeRange {
         TimeRange::new(range.min.max(self.oldest_kept), range.max)
+    }
+
+    /// The quarantined parts that may hold something for a read, which it leaves out.
+    pub(super) fn quarantined(
+        &self,
+        selectors: &[Vec<Matcher>],
+        range: TimeRange,
+    ) -> impl Iterator<Item = &str> {
+        let names = &self.contents.quarantined;
+        let parts = if names.is_empty() { &[][..] } else { &self.contents.parts };
+        let parts = parts.iter().filter(move |part| {
+            names.contains(&part.name)
+                && part.range.overlaps(self.kept(range))
+                && may_hold(&part.metrics, selectors)
+        });
+        parts.map(|part| part.name.as_str())
+    }
+
+    /// A warning for each of `quarantined`.
+    pub fn warnings(&self, selectors: &[Vec<Matcher>], range: TimeRange) -> Vec<String> {
+        let warning = |part| format!("samples may be missing: {part} is damaged and quarantined");
+        self.quarantined(selectors, range).map(warning).collect()
     }
 
     /// Visits every origin that has a series for the read: parts from the oldest, then heads.
@@ -59,9 +83,9 @@ impl Snapshot {
         mut visit: impl FnMut(Found),
     ) -> Result<()> {
         let is_read = |part: &&Arc<Part>| part.range.overlaps(range) && may_hold(&part.metrics, selectors);
-        self.cache.prefetch_footers(self.contents.parts.iter().filter(is_read));
+        self.cache.prefetch_footers(self.contents.sound_parts().filter(is_read));
         let mut wanted = vec![];
-        for part in self.contents.parts.iter().filter(is_read) {
+        for part in self.contents.sound_parts().filter(is_read) {
             let footer = self.cache.footer(part).await?;
             let groups = footer.groups.iter().enumerate();
             let groups = groups

@@ -30,8 +30,8 @@ pub struct Settings {
     pub head_age: Duration,
     pub queue_bytes: usize,
     pub caches: Arc<Budget>,
-    /// The most that one read may fetch of other nodes' heads.
-    pub excerpt_bytes: usize,
+    /// The most that one read may fetch of other nodes' heads, or hold in labels.
+    pub read_bytes: usize,
     /// The least time between two small records in a bucket, where each costs a request.
     pub record_interval: Duration,
     /// How long replaced files stay for readers elsewhere that are part-way through them.
@@ -140,7 +140,8 @@ impl State {
     pub fn snapshot_and_log(&self) -> (Snapshot, Option<String>) {
         let (oldest_kept, view) = (self.oldest_kept(), self.view.read());
         let (heads, contents, cache) = (view.heads.clone(), view.contents.clone(), self.cache.clone());
-        (Snapshot { heads, contents, cache, oldest_kept, reach: Reach::default() }, view.log.clone())
+        let (reach, label_bytes) = (Reach::default(), self.settings.read_bytes);
+        (Snapshot { heads, contents, cache, oldest_kept, reach, label_bytes }, view.log.clone())
     }
 
     /// Makes `head` the one that takes the writes.
@@ -201,6 +202,7 @@ impl State {
     /// longer admits it.
     pub async fn commit(&self, entry: Entry) -> Result<bool> {
         let files = entry.added.iter().flat_map(|part| File::ALL.map(|file| file.of(&part.name)));
+        let is_quarantine = matches!(entry.change, Some(Change::Quarantine { .. } | Change::Release { .. }));
         let (files, mut catalog) = (files.collect::<Vec<_>>(), self.catalog.lock().await);
         let committed = catalog.commit(entry).await;
         self.show(&catalog);
@@ -208,7 +210,7 @@ impl State {
             self.objects.discard(files);
             return Ok(false);
         };
-        let changes_parts = !files.is_empty() || !dropped.is_empty();
+        let changes_parts = is_quarantine || !files.is_empty() || !dropped.is_empty();
         self.retired.lock().extend(dropped.into_iter().map(|part| (part, Instant::now())));
         if (changes_parts || !self.objects.is_bucket())
             && let Err(error) = catalog.publish().await

@@ -59,7 +59,7 @@ impl StoreOptions {
             head_age: Duration::from_secs(if self.bucket.is_some() { 15 * 60 } else { 3600 }),
             queue_bytes: (self.memory / 32).clamp(1 << 20, 256 << 20),
             caches: Budget::new(self.memory / 4),
-            excerpt_bytes: self.memory / 6,
+            read_bytes: self.memory / 6,
             record_interval: Duration::from_millis(250),
             grace: Duration::from_secs(300),
             peers: self.bucket.as_ref().map_or_else(|| Arc::new(Alone) as _, |bucket| bucket.1.clone()),

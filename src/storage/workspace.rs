@@ -18,6 +18,7 @@ use super::jobs::Jobs;
 use super::log::Log;
 use super::log::bucket::{BucketLog, FIRST_GENERATION};
 use super::log::segment::FolderLog;
+use super::part::File;
 use super::peers::{Request, decode_batch};
 use super::selection::{Origin, Streams};
 use super::snapshot::{Found, Snapshot};
@@ -157,6 +158,8 @@ impl Workspace {
             };
             let snapshot = Snapshot { oldest_kept: Timestamp::MIN, ..self.state.snapshot() };
             snapshot.find(selectors, range, Streams::All, note_part).await?;
+            // They cannot be searched, and may be restored later.
+            parts.extend(snapshot.quarantined(selectors, range).map(str::to_owned));
             if parts.is_empty() {
                 return Ok(());
             }
@@ -165,6 +168,22 @@ impl Workspace {
             if self.commit(Entry { tombstone, ..Entry::default() }).await? {
                 return Ok(());
             }
+        }
+    }
+
+    /// Makes reads leave out the part that `file` belongs to, or take it in again.
+    pub async fn set_quarantined(&self, file: &str, is_quarantined: bool) -> Result<()> {
+        self.state.refresh().await?;
+        // Messages give some names with the folders before them.
+        let names_part = |name: &String| {
+            file.ends_with(name) || File::ALL.iter().any(|kind| file.ends_with(&kind.of(name)))
+        };
+        let part = self.state.contents().parts.iter().map(|part| part.name.clone()).find(names_part);
+        let change =
+            |part| if is_quarantined { Change::Quarantine { part } } else { Change::Release { part } };
+        match part {
+            Some(part) if self.commit(change(part.clone()).into()).await? => Ok(()),
+            _ => Err(StorageError::Missing(format!("{file:?} is not a live Parquet file of this workspace"))),
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod commands;
 mod crash;
+mod damage;
 mod federate;
 mod grafana;
 mod harness;

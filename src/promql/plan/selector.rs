@@ -9,6 +9,7 @@ use super::windows::{Track, WindowCall, Windows};
 use super::{Buckets, Planner, Scope, Vector};
 use crate::model::histogram::{derive_hints, keep_totals_only};
 use crate::model::{Interval, Labels, METRIC_NAME, Matcher, TimeRange, Timestamp};
+use crate::promql::annotations::Annotation;
 use crate::promql::error::{Result, fail};
 use crate::promql::exec::node::{self, Producer};
 use crate::promql::exec::{Context, Grid, Rows};
@@ -53,6 +54,9 @@ impl Planner {
     ) -> Result<Selected> {
         let mut wanted = scope.need.projection(matchers).filter(|_| self.context.shortcuts.projection);
         let selectors = [matchers.to_vec()];
+        for warning in self.snapshot.warnings(&selectors, times) {
+            self.context.annotations.raise(Annotation::Store(&warning), 0);
+        }
         let (labels, selection) = loop {
             let projection =
                 wanted.as_ref().map_or(Projection::All, |wanted| Projection::Only(wanted.0.clone()));

@@ -19,6 +19,9 @@ pub struct Contents {
     pub flushed_generation: u64,
     /// By their first time.
     pub parts: Vec<Arc<Part>>,
+    /// Those of `parts` that are damaged. Nothing reads them.
+    #[serde(default)]
+    pub quarantined: BTreeSet<String>,
     pub tombstones: Vec<Tombstone>,
     pub metadata: BTreeSet<Metadata>,
     /// A bucket's logs that may hold samples which no part does.
@@ -94,6 +97,12 @@ pub enum Change {
     /// Also brings a deleted workspace back, empty.
     Configure(Arc<WorkspaceSettings>),
     Delete,
+    Quarantine {
+        part: String,
+    },
+    Release {
+        part: String,
+    },
 }
 
 impl From<Change> for Entry {
@@ -140,6 +149,10 @@ impl From<Selectors> for StoredSelectors {
 }
 
 impl Contents {
+    pub fn sound_parts(&self) -> impl Iterator<Item = &Arc<Part>> + Clone {
+        self.parts.iter().filter(|part| !self.quarantined.contains(&part.name))
+    }
+
     /// Whether the entry still makes sense here, though its writer may have planned it long ago.
     pub(super) fn admits(&self, entry: &Entry) -> bool {
         let live: foldhash::HashSet<_> = self.parts.iter().map(|part| &part.name).collect();
@@ -153,6 +166,7 @@ impl Contents {
                 Change::CloseLog { log, flushed: read_from } => flushed(log) == Some(*read_from),
                 Change::Elect { group, previous, .. } => self.elected.get(group) == previous.as_ref(),
                 Change::Configure(_) => !self.is_deleted || self.logs.is_empty(),
+                Change::Quarantine { part } | Change::Release { part } => live.contains(part),
                 Change::Sweep { .. } | Change::Delete => true,
             })
     }
@@ -181,6 +195,7 @@ impl Contents {
             dropped.append(&mut self.parts);
             (self.tombstones, self.metadata, self.elected, self.settings) = Default::default();
         }
+        dropped.iter().for_each(|part| _ = self.quarantined.remove(&part.name));
         dropped
     }
 
@@ -196,6 +211,8 @@ impl Contents {
                 _ = Arc::make_mut(&mut self.elected).insert(group, elected)
             }
             Change::Configure(settings) => (self.settings, self.is_deleted) = (settings, false),
+            Change::Quarantine { part } => _ = self.quarantined.insert(part),
+            Change::Release { part } => _ = self.quarantined.remove(&part),
             Change::Delete => (self.is_deleted, self.deletions) = (true, self.deletions + 1),
         }
     }

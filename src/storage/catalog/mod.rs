@@ -122,7 +122,7 @@ impl Catalog {
     }
 
     pub async fn publish(&self) -> Result<()> {
-        let parts: Vec<_> = self.contents.parts.iter().map(|part| &part.name).collect();
+        let parts: Vec<_> = self.contents.sound_parts().map(|part| &part.name).collect();
         let list =
             serde_json::json!({ "format": FORMAT_VERSION, "number": self.contents.number, "parts": parts });
         self.objects.replace(LIVE_LIST, format!("{list:#}\n")).await

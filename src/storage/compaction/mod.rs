@@ -41,7 +41,7 @@ pub async fn compact(state: &State, urgency: Urgency) -> Result<()> {
 async fn compact_day(state: &State, day: Day, urgency: Urgency) -> Result<bool> {
     let snapshot = state.snapshot();
     let contents = &snapshot.contents;
-    let parts: Vec<_> = contents.parts.iter().filter(|part| part.day == day).cloned().collect();
+    let parts: Vec<_> = contents.sound_parts().filter(|part| part.day == day).cloned().collect();
     let has_tombstone =
         |part: &Part| contents.tombstones.iter().any(|tombstone| tombstone.parts.contains(&part.name));
     let is_over =

@@ -126,10 +126,10 @@ impl Snapshot {
         let (mut whole, mut newest, mut fetched) = (self.clone(), 0, 0);
         while let Some(Fetched { number, heads, bytes }) = reads.try_next().await? {
             (newest, fetched) = (newest.max(number), fetched + bytes);
-            if fetched > state.settings.excerpt_bytes {
+            if fetched > state.settings.read_bytes {
                 return Err(StorageError::Limit(format!(
                     "the query needs over {} bytes of other nodes' recent samples, a sixth of --memory: select fewer series",
-                    state.settings.excerpt_bytes
+                    state.settings.read_bytes
                 )));
             }
             whole.heads.extend(heads);

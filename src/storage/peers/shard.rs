@@ -68,7 +68,7 @@ impl Snapshot {
     /// Sizes a read up from a few days' indexes and from this node's head, which stands for `nodes`.
     pub async fn survey(&self, selectors: &[Vec<Matcher>], range: TimeRange, nodes: usize) -> Result<Survey> {
         let order = &self.contents.order;
-        let parts = self.contents.parts.iter().filter(|part| part.range.overlaps(range));
+        let parts = self.contents.sound_parts().filter(|part| part.range.overlaps(range));
         let days: BTreeSet<_> = parts.clone().map(|part| part.day).collect();
         let stride = days.len().div_ceil(SAMPLED_DAYS).max(1);
         let sampled: Vec<_> = days.into_iter().skip(stride / 2).step_by(stride).collect();
