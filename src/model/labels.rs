@@ -128,11 +128,11 @@ fn skip_tag_and_take<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// The name of a label that has a value, and whose three lengths take a byte each.
 #[inline(always)]
 fn take_short_label<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let &[LABEL_TAG, size @ ..0x80, NAME_TAG, name_size, ..] = *input else { return None };
+    let &[LABEL_TAG, size @ 0..0x80, NAME_TAG, name_size, ..] = *input else { return None };
     let (label, rest) = input.split_at_checked(2 + usize::from(size))?;
     let (name, value) = label.get(4..)?.split_at_checked(name_size.into())?;
     match value {
-        [VALUE_TAG, size @ 1.., value @ ..] if value.len() == usize::from(*size) => *input = rest,
+        [VALUE_TAG, size @ (1..), value @ ..] if value.len() == usize::from(*size) => *input = rest,
         _ => return None,
     }
     Some(name)

@@ -101,14 +101,17 @@ impl Engine {
         timeout: Option<Duration>,
         work: impl FnOnce(Catalog) -> F + Send + 'static,
     ) -> Result<T> {
-        let (engine, longest) = (self.clone(), self.promql.timeout());
+        let (engine, longest, tenant) = (self.clone(), self.promql.timeout(), workspace.tenant());
         let work = async move {
             let snapshot = workspace.snapshot().await?;
             // Kept to the end, with the memory that it holds.
             let catalog = Catalog::new(engine, snapshot, Uploads(workspace.blobs()));
             work(catalog.clone()).await
         };
-        self.promql.executor().run(timeout.map_or(longest, |timeout| timeout.min(longest)), work).await?
+        self.promql
+            .executor()
+            .run(tenant, timeout.map_or(longest, |timeout| timeout.min(longest)), work)
+            .await?
     }
 
     /// As `ask`, for work that yields a stream. Its items are made only shortly before they are taken.

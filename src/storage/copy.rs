@@ -137,6 +137,6 @@ async fn copy_once(catalog: &mut Catalog, target: &Arc<Objects>) -> Result<Conte
 
 async fn copy_file(source: &Objects, target: &Objects, (name, extent): (String, Extent)) -> Result<()> {
     let mut upload = target.upload(&name)?;
-    read_checked(source, &name, extent, async |piece| upload.write(piece).await).await?;
+    read_checked(source, &name, extent, Some(&mut upload)).await?;
     upload.finish().await
 }

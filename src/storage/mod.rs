@@ -49,10 +49,11 @@ mod workspace;
 pub use blobs::Blobs;
 pub use catalog::Elected;
 pub use copy::{copy_workspace, workspaces_in};
+#[cfg(test)]
 pub use decimal::Scale;
 pub use error::{Result, StorageError};
 pub use lookup::{Cardinality, RawReader, RawSeries};
-pub use objects::{BlobInfo, Location, Objects};
+pub use objects::{Location, Objects};
 pub use peers::{NodeId, Peers, Position, Shard, Survey, sole_metric, write_request};
 pub use scan::Scan;
 pub use select::Projection;

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 
 use super::catalog::Catalog;
 use super::log::bucket::Replay;
-use super::objects::Objects;
+use super::objects::{Objects, Upload};
 use super::part::{Extent, File};
 use super::store::WORKSPACES;
 use super::{Result, StorageError, recovery};
@@ -74,16 +74,16 @@ async fn check_file(objects: &Objects, name: &str, length: Option<u64>, extent: 
         Some(length) if length != extent.length => {
             Err(StorageError::damaged(name, format_args!("it has {length} bytes, not {}", extent.length)))
         }
-        Some(_) => read_checked(objects, name, extent, async |_| Ok(())).await,
+        Some(_) => read_checked(objects, name, extent, None).await,
     }
 }
 
-/// Hands a whole file to `take` in pieces, and fails at the end if its checksum is wrong.
+/// Reads a whole file, into `copy` if there is one, and fails at the end if its checksum is wrong.
 pub(super) async fn read_checked(
     objects: &Objects,
     name: &str,
     extent: Extent,
-    mut take: impl AsyncFnMut(Vec<u8>) -> Result<()>,
+    mut copy: Option<&mut Upload>,
 ) -> Result<()> {
     const PIECE: u64 = 8 << 20;
     let mut checksum = 0;
@@ -92,7 +92,9 @@ pub(super) async fn read_checked(
         let mut piece = vec![0; (range.end - start) as usize];
         objects.read_into(name, &[range], &mut piece).await?;
         checksum = crc32c::crc32c_append(checksum, &piece);
-        take(piece).await?;
+        if let Some(copy) = &mut copy {
+            copy.write(piece).await?;
+        }
     }
     if checksum == extent.crc32c { Ok(()) } else { Err(StorageError::damaged(name, "bad checksum")) }
 }
