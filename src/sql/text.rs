@@ -140,7 +140,7 @@ impl Text {
         let slip = recent().find_map(|token| match token {
             Token::Word(Word { value, quote_style: None, .. }) if value.len() > 3 => {
                 let meant = closest(value, KEYWORDS.into_iter())?;
-                (strsim::osa_distance(&value.to_uppercase(), meant) == 1).then(|| (value, meant))
+                (strsim::osa_distance(&value.to_uppercase(), meant) == 1).then_some((value, meant))
             }
             _ => None,
         });

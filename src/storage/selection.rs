@@ -122,10 +122,6 @@ impl SelectionBuilder {
 }
 
 impl Selection {
-    pub fn series_count(&self) -> usize {
-        self.weights.len()
-    }
-
     pub fn part_count(&self) -> usize {
         self.parts.len()
     }

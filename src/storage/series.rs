@@ -74,7 +74,7 @@ impl Integers<'_> {
     }
 
     /// The values as doubles, at the start of a buffer that only ever grows.
-    pub fn to_floats<'b>(self, buffer: &'b mut Vec<f64>) -> &'b [f64] {
+    pub fn to_floats(self, buffer: &mut Vec<f64>) -> &[f64] {
         let (frame, out) = (
             Frame { base: self.base, scale: self.scale, bits: self.bits },
             grown(buffer, self.offsets.len()),

@@ -158,7 +158,7 @@ struct Items<F> {
 
 impl<F: Fn(u32, &mut Rows) -> Result<()> + Send + 'static> Producer for Items<F> {
     async fn fill(&mut self, rows: &mut Rows) -> Result<bool> {
-        while let Some(item) = self.items.next() {
+        for item in self.items.by_ref() {
             (self.produce)(item as u32, rows)?;
             if rows.is_full() {
                 tokio::task::yield_now().await;

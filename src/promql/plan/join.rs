@@ -111,9 +111,8 @@ impl Planner {
         let loses_metric = operation.is_arithmetic() || (binary.returns_bool && !delayed);
         let keeps = |label: &str| {
             let matched = || matching.labels.iter().any(|name| name == label) == matching.on;
-            !(loses_metric && METADATA.contains(&label))
-                && !is_copied(label)
-                && (cardinality != Cardinality::OneToOne || matched())
+            let is_lost = loses_metric && METADATA.contains(&label);
+            !is_lost && !is_copied(label) && (cardinality != Cardinality::OneToOne || matched())
         };
         self.budget.spend_on::<(Name, u64)>(
             many_signatures.iter().map(|&signature| partners.of(signature).len()).sum(),
