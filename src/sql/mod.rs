@@ -41,7 +41,7 @@ pub use error::{Result, SqlError};
 pub use plain::conform;
 pub use uploads::{MAX_UPLOAD_BYTES, Uploads};
 
-use crate::model::{Matcher, TimeRange, Timestamp};
+use crate::model::{Matcher, Opaque, TimeRange, Timestamp};
 use crate::promql;
 use crate::storage::{Source, Workspace};
 
@@ -81,8 +81,8 @@ pub struct Description {
 #[derive(Clone)]
 pub struct Engine {
     promql: Arc<promql::Engine>,
-    template: Arc<SessionState>,
-    views: Arc<fleet::Views>,
+    template: Opaque<SessionState>,
+    views: Opaque<fleet::Views>,
 }
 
 impl Engine {
@@ -90,7 +90,7 @@ impl Engine {
         let executor = promql.executor();
         let template = session::builder(executor.pool().clone(), executor.threads())?.build();
         let views = fleet::Views::load().map_err(std::io::Error::other)?;
-        Ok(Engine { promql, template: Arc::new(template), views: Arc::new(views) })
+        Ok(Engine { promql, template: Opaque::new(template), views: Opaque::new(views) })
     }
 
     /// Waits for a turn, and runs `work` on the query threads with one snapshot of the workspace.

@@ -142,7 +142,7 @@ async fn summaries_in_the_scan_equal_aggregates_of_rows() {
     rules.retain(|rule| rule.name() != "summarise_in_scan");
     let template =
         SessionStateBuilder::new_from_existing((*fast.template).clone()).with_optimizer_rules(rules);
-    let plain = Engine { template: Arc::new(template.build()), ..fast.clone() };
+    let plain = Engine { template: crate::model::Opaque::new(template.build()), ..fast.clone() };
 
     for round in 0..150 {
         let text = query(&mut rng);

@@ -28,6 +28,7 @@ use self::placement::Placement;
 use self::shard::{Host, ShardExec, Shards};
 use super::Members;
 use super::peer::Peer;
+use crate::model::Opaque;
 use crate::promql::{Executor, Gathered, Workers};
 use crate::storage::{Snapshot, Store, Survey};
 
@@ -35,7 +36,7 @@ const CALLS: &str = "/worker.WorkerService/{call}";
 
 pub struct Distributed {
     members: Arc<Members>,
-    worker: Worker,
+    worker: Opaque<Worker>,
     least_samples: u64,
 }
 
@@ -63,13 +64,13 @@ impl Distributed {
         };
         Distributed {
             members,
-            worker: Worker::from_session_builder(build).with_runtime_env(environment),
+            worker: Opaque::new(Worker::from_session_builder(build).with_runtime_env(environment)),
             least_samples,
         }
     }
 
     pub fn routes(&self) -> Router {
-        Router::new().route_service(CALLS, self.worker.clone().into_worker_server())
+        Router::new().route_service(CALLS, Worker::clone(&self.worker).into_worker_server())
     }
 
     /// In an order on which all agree, so that each node's caches keep serving the same shard.
@@ -92,7 +93,7 @@ impl Distributed {
     ) -> Result<Gathered> {
         // This node's own task is encoded like the others, so that it shares no state with the fragment.
         let own = ServiceExt::<Request<tonic::body::Body>>::map_err(
-            self.worker.clone().into_worker_server(),
+            Worker::clone(&self.worker).into_worker_server(),
             |never| match never {},
         );
         let own = BoxCloneSyncChannel::new(own);

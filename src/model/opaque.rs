@@ -1,0 +1,29 @@
+//! Keeps the build quick. The compiler proves `Send` anew for each async trait method, through every
+//! type that its receiver can reach, and takes seconds each time over DataFusion's syntax trees.
+
+use std::borrow::Borrow;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// An `Arc` at which that proof stops, having been given once in `new`.
+pub struct Opaque<T: 'static>(Arc<dyn Borrow<T> + Send + Sync>);
+
+impl<T: Send + Sync> Opaque<T> {
+    pub fn new(value: T) -> Opaque<T> {
+        Opaque(Arc::new(value))
+    }
+}
+
+impl<T> Clone for Opaque<T> {
+    fn clone(&self) -> Opaque<T> {
+        Opaque(self.0.clone())
+    }
+}
+
+impl<T> Deref for Opaque<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        (*self.0).borrow()
+    }
+}
