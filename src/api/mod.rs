@@ -78,13 +78,7 @@ impl App {
     }
 
     pub fn share_queries(&self, least_samples: u64) {
-        let e = self.engine.executor();
-        let env = datafusion::execution::runtime_env::RuntimeEnvBuilder::new()
-            .with_memory_pool(e.pool().clone())
-            .build_arc()
-            .unwrap();
-        let session = datafusion::execution::SessionStateBuilder::new().with_runtime_env(env).build();
-        self.cluster.share_queries(e, session, least_samples);
+        self.cluster.share_queries(self.engine.executor(), self.sql.session(), least_samples);
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -11,6 +11,7 @@ mod error;
 mod export;
 mod fleet;
 mod functions;
+mod gather;
 mod guard;
 mod plain;
 mod planner;
@@ -39,6 +40,7 @@ use tokio::task::JoinSet;
 pub use catalog::{CATALOG, Catalog, SCHEMA};
 pub use error::{Result, SqlError};
 pub use plain::conform;
+pub use scan::{ScanExec, ScanSpec};
 pub use uploads::{MAX_UPLOAD_BYTES, Uploads};
 
 use crate::model::{Matcher, Opaque, TimeRange, Timestamp};
@@ -88,9 +90,15 @@ pub struct Engine {
 impl Engine {
     pub fn new(promql: Arc<promql::Engine>) -> std::io::Result<Engine> {
         let executor = promql.executor();
-        let template = session::builder(executor.pool().clone(), executor.threads())?.build();
+        let template = session::builder(executor.pool().clone(), executor.threads())?;
+        let template = template.with_physical_optimizer_rules(gather::rules(executor)).build();
         let views = fleet::Views::load().map_err(std::io::Error::other)?;
         Ok(Engine { promql, template: Opaque::new(template), views: Opaque::new(views) })
+    }
+
+    /// What another node's part of a statement runs in.
+    pub fn session(&self) -> SessionState {
+        SessionState::clone(&self.template)
     }
 
     /// Waits for a turn, and runs `work` on the query threads with one snapshot of the workspace.

@@ -33,6 +33,8 @@ pub struct StoreOptions {
     pub max_active_series: usize,
     /// The head is flushed when it holds this many bytes of samples; `None` derives it from `memory`.
     pub flush_bytes: Option<usize>,
+    /// Replaced files outlast a query of this length on another node.
+    pub query_timeout: Duration,
 }
 
 impl StoreOptions {
@@ -45,6 +47,7 @@ impl StoreOptions {
             partition_label: PARTITION_LABEL.to_owned(),
             max_active_series: 50_000_000,
             flush_bytes: None,
+            query_timeout: Duration::ZERO,
         }
     }
 
@@ -61,7 +64,7 @@ impl StoreOptions {
             caches: Budget::new(self.memory / 4),
             read_bytes: self.memory / 6,
             record_interval: Duration::from_millis(250),
-            grace: Duration::from_secs(300),
+            grace: self.query_timeout.saturating_mul(2).max(Duration::from_secs(300)),
             peers: self.bucket.as_ref().map_or_else(|| Arc::new(Alone) as _, |bucket| bucket.1.clone()),
         }
     }

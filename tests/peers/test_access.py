@@ -6,12 +6,15 @@ import subprocess
 import time
 from pathlib import Path
 
+import adbc_driver_flightsql.dbapi as adbc
 import pyarrow as pa
 import pytest
 import requests
+from adbc_driver_flightsql import DatabaseOptions
 from clusters import certificate
 from pyarrow import flight
 from servers import required_path, wait_until
+from wire import nested
 
 ROOT = "root-0123456789abcdef"
 ROLES = ("read", "write", "admin")
@@ -59,7 +62,9 @@ def node(bucket_site, authority):
         prefix, now = f"/workspaces/{workspace}", int(time.time())
         for at in (now - 120, now - 60):
             lines = "".join(f'{word}_total{{instance="{n}",{word}="{word}"}} 1 {at} # {{id="{word}"}} 1 {at}\n' for n in range(20))
-            body = f"# TYPE {word} counter\n# HELP {word} {word}\n{lines}# EOF\n"
+            # Both workspaces have a metric of this name, which the fleet's views read.
+            gpu = f'DCGM_FI_DEV_GPU_UTIL{{UUID="{word}",Hostname="{word}",namespace="{word}",pod="{word}"}} 0 {at}\n'
+            body = f"# TYPE {word} counter\n# HELP {word} {word}\n{lines}{gpu}# EOF\n"
             a.admin("flush", prefix)
             assert b.post(f"{prefix}/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}).ok
         assert b.post(f"{prefix}/api/v1/admin/tables/{word}", f"{word}\n{word}\n").ok
@@ -119,6 +124,40 @@ def test_sql_sees_one_workspace(node):
     assert "ran on 2 nodes" in ask("ours", f"EXPLAIN ANALYZE {STATEMENTS[2]}").text
 
 
+def test_no_table_or_view_shows_another_workspace(node):
+    def contents(workspace):
+        def ask(statement):
+            reply = call(node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement)
+            assert reply.ok, reply.text
+            return reply.json()["data"]
+
+        tables = ask("SELECT table_schema, table_name FROM information_schema.tables")["rows"]
+        return {table: str(ask(f'SELECT * FROM {schema}."{table}"')) for schema, table in tables}
+
+    ours = contents("ours")
+    assert MARK not in str(ours)
+    for table in ("plain", "plain_total", "DCGM_FI_DEV_GPU_UTIL", "samples", "gpu_hours", "job_report"):
+        assert "plain" in ours[table], table
+
+
+def test_flight_sql_sees_one_workspace(node, authority):
+    def everything(secret, workspace):
+        options = {
+            DatabaseOptions.TLS_ROOT_CERTS.value: authority.read_text(),
+            DatabaseOptions.AUTHORIZATION_HEADER.value: f"Bearer {secret}",
+            f"{DatabaseOptions.RPC_CALL_HEADER_PREFIX.value}x-scope-orgid": workspace,
+        }
+        with adbc.connect(f"grpc+tls://{node.flight}", options, autocommit=True) as link, link.cursor() as cursor:
+            cursor.execute("SELECT * FROM samples WHERE value >= ?", (0,))
+            samples = cursor.fetchall()
+            return [str(samples), str(link.adbc_get_objects().read_all().to_pylist())]
+
+    assert all(MARK in answer for answer in everything(token("theirs", "read"), "theirs"))
+    assert all("plain" in answer and MARK not in answer for answer in everything(token("ours", "read"), "ours"))
+    with pytest.raises(adbc.Error, match="does not have the read role"):
+        everything(token("ours", "admin"), "theirs")
+
+
 def test_flight_checks_every_call(node, authority):
     client = flight.connect(f"grpc+tls://{node.flight}", tls_root_certs=authority.read_bytes())
 
@@ -145,13 +184,24 @@ def test_flight_checks_every_call(node, authority):
     ]
     for attempt in calls:
         assert MARK not in str(attempt(ours))
-    for attempt in [*calls, put, lambda options: list(client.do_action("CreatePreparedStatement", options))]:
+    actions = [action.type for action in client.list_actions(ours)]
+    assert "CancelFlightInfo" in actions
+    calls += [lambda options, name=name: list(client.do_action(name, options)) for name in actions]
+    for attempt in [*calls, put, client.list_actions]:
         with pytest.raises(flight.FlightUnauthorizedError):
             attempt(acting(token("ours", "admin"), "theirs"))
         with pytest.raises(flight.FlightUnauthenticatedError):
             attempt(acting("", "theirs"))
     with pytest.raises(flight.FlightUnauthorizedError):
         put(ours)
+    # Their query, cancelled from our workspace, goes on. From their own it stops.
+    info = client.get_flight_info(descriptor, theirs)
+    cancel = flight.Action("CancelFlightInfo", nested(1, info.serialize()))
+    list(client.do_action(cancel, ours))
+    assert client.do_get(info.endpoints[0].ticket, theirs).read_all().num_rows > 0
+    list(client.do_action(cancel, theirs))
+    with pytest.raises(flight.FlightCancelledError):
+        client.do_get(info.endpoints[0].ticket, theirs).read_all()
     shaken = client.authenticate_basic_token("anyone", token("ours", "read"), acting("", "ours"))
     assert shaken[1].decode() == f"Bearer {token('ours', 'read')}"
 

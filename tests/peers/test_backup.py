@@ -1,6 +1,9 @@
 """`luciola copy` between folders and buckets, while the source is in use."""
 
+import numpy as np
+import pyarrow as pa
 from clusters import url
+from pyarrow import flight
 
 
 def everything(node, prefix=""):
@@ -46,3 +49,17 @@ def test_a_damaged_file_is_not_copied(site, tmp_path):
     refused = site.run("copy", tmp_path / "data", tmp_path / "backup")
     assert refused.returncode == 1
     assert f"{victim.name} is damaged" in refused.stderr
+
+
+def test_a_large_file_goes_up_in_pieces_and_comes_back_through_a_small_cache(site, tmp_path):
+    node, count = site.node(url("large"), "--cache-size=2MiB"), 800_000
+    values = np.random.default_rng(1).random(count)
+    table = pa.table({"time": pa.array(np.arange(count), pa.timestamp("ms")), "value": values})
+    with flight.connect(f"grpc://{node.flight}") as client:
+        writer, _ = client.do_put(flight.FlightDescriptor.for_path("noise"), table.schema)
+        with writer:
+            writer.write_table(table)
+        node.admin("flush")
+        assert list(site.minio.objects.glob("large/**/*.samples.parquet/*/part.2"))
+        read = client.do_get(flight.Ticket("SELECT value FROM noise")).read_all()
+    assert np.array_equal(read["value"].to_numpy(), values)

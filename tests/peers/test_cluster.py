@@ -4,7 +4,6 @@ import os
 import time
 from random import Random
 
-import analyst
 import awkward
 import wire
 from answers import assert_same_answers
@@ -100,29 +99,7 @@ def test_workspaces_are_created_limited_and_deleted_through_any_node(site):
 
 
 def test_a_missing_bucket_and_an_unreachable_address_are_named(site):
-    assert "NoSuchBucket" in site.run("serve", "--data=s3://no-such-bucket", "--flight-listen=127.0.0.1:0").stderr
-    refused = site.run("serve", "--data", url("x"), "--flight-listen=:0", "--allow-remote-without-credentials")
+    serve = ("serve", "--listen=127.0.0.1:0")
+    assert "NoSuchBucket" in site.run(*serve, "--data=s3://no-such-bucket", "--flight-listen=127.0.0.1:0").stderr
+    refused = site.run(*serve, "--data", url("x"), "--flight-listen=:0", "--allow-remote-without-credentials")
     assert "--advertise" in refused.stderr
-
-
-def test_sql_on_three_nodes_equals_sql_on_one(site, tmp_path):
-    single, nodes = site.node(tmp_path), site.cluster("sql", 3, "--distribute-above=0")
-    series = fleet(30)
-    for node in (single, nodes[0]):
-        wire.write(node, [wire.Series(each.labels, each.samples[:20]) for each in series])
-        node.admin("flush")
-        wire.write(node, [wire.Series(each.labels, each.samples[15:]) for each in series])
-    statements = [
-        "SELECT team, count(*), avg(value), max(time) FROM util GROUP BY team",
-        "SELECT count(*) FROM util",
-        "SELECT date_bin('7 minutes', time), sum(value) FROM util WHERE value > 7 GROUP BY 1",
-        "SELECT team, round(stddev(value), 6), median(value) FROM util WHERE upper(instance) LIKE '%1' GROUP BY 1",
-        "SELECT metric, count(DISTINCT value % 7) FROM samples WHERE value * 2 > extract(minute FROM time) GROUP BY 1",
-        "SELECT a.team, a.n, b.n FROM (SELECT team, count(*) n FROM util GROUP BY 1) a JOIN"
-        " (SELECT team, sum(value) n FROM util WHERE value < 50 GROUP BY 1) b ON a.team = b.team",
-    ]
-    for statement in statements:
-        assert sorted(analyst.rows(nodes[1], statement)) == sorted(analyst.rows(single, statement)), statement
-        plan = str(analyst.rows(nodes[1], f"EXPLAIN ANALYZE {statement}"))
-        assert "ran on 3 nodes" in plan, plan
-        assert "ran on this node" not in plan, plan

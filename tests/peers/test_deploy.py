@@ -31,7 +31,8 @@ MOST = {
 
 
 def run(home, program, *arguments, text="", **variables):
-    environment = {"HOME": str(home), **variables}
+    # So that nothing finds the machine's own Docker.
+    environment = {"HOME": str(home), "DOCKER_HOST": f"unix://{home}/none", **variables}
     return subprocess.run([tool(program), *arguments], input=text, env=environment, text=True, capture_output=True)
 
 

@@ -6,11 +6,16 @@ use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::PhysicalExprNode;
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::shard::{ShardExec, Shards};
 use crate::promql::TaskExec;
+use crate::sql::{ScanExec, ScanSpec};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -21,6 +26,7 @@ pub struct Codec;
 enum Node {
     Shard(Shards),
     Promql(Vec<u8>),
+    Scan { spec: ScanSpec, test: Option<Vec<u8>> },
 }
 
 impl PhysicalExtensionCodec for Codec {
@@ -28,12 +34,16 @@ impl PhysicalExtensionCodec for Codec {
         &self,
         plan: Plan,
         out: &mut Vec<u8>,
-        _converter: &dyn PhysicalProtoConverterExtension,
+        converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         let node = if let Some(shard) = plan.downcast_ref::<ShardExec>() {
             Node::Shard(shard.shards.clone())
         } else if let Some(task) = plan.downcast_ref::<TaskExec>() {
             Node::Promql(task.encoded.to_vec())
+        } else if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+            let test =
+                scan.test.as_ref().map(|test| converter.physical_expr_to_proto(test, self)).transpose()?;
+            Node::Scan { spec: ScanSpec::clone(&scan.spec), test: test.map(|test| test.encode_to_vec()) }
         } else {
             return exec_err!("{} cannot be sent to another node", plan.name());
         };
@@ -44,12 +54,21 @@ impl PhysicalExtensionCodec for Codec {
         &self,
         bytes: &[u8],
         inputs: &[Plan],
-        _context: &TaskContext,
-        _converter: &dyn PhysicalProtoConverterExtension,
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
         Ok(match (bincode::deserialize(bytes).map_err(|error| exec_datafusion_err!("{error}"))?, inputs) {
             (Node::Shard(shards), [input]) => Arc::new(ShardExec::new(shards, input.clone())),
             (Node::Promql(task), []) => Arc::new(TaskExec::of_encoded(task.into())),
+            (Node::Scan { spec, test }, []) => {
+                let (schema, context) = (spec.tested_schema(), PhysicalPlanDecodeContext::new(context, self));
+                let decode = |test: Vec<u8>| {
+                    let test = PhysicalExprNode::decode(&test[..])
+                        .map_err(|error| exec_datafusion_err!("{error}"))?;
+                    converter.proto_to_physical_expr(&test, &schema, &context)
+                };
+                Arc::new(ScanExec::new(spec, test.map(decode).transpose()?))
+            }
             _ => return exec_err!("a plan node has the wrong inputs"),
         })
     }

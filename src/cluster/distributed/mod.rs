@@ -131,7 +131,11 @@ impl Workers for Distributed {
     ) -> Option<Gathered> {
         let (mut nodes, position) = (self.nodes(), snapshot.position()?);
         while nodes.len() > 1 {
-            let shards = Shards { position: position.clone(), shards: survey.shards(nodes.len()) };
+            let shards = Shards {
+                position: position.clone(),
+                shards: survey.shards(nodes.len()),
+                batch_size: task.session_config().batch_size(),
+            };
             let peers: Vec<_> = nodes.iter().flatten().cloned().collect();
             let silence = select_all(peers.iter().map(|peer| peer.silence().cancelled_owned().boxed()));
             tokio::select! {

@@ -36,6 +36,8 @@ pub struct Host {
 pub struct Shards {
     pub position: Position,
     pub shards: Vec<Shard>,
+    /// SQL makes it smaller where rows can be wide.
+    pub batch_size: usize,
 }
 
 #[derive(Debug)]
@@ -112,7 +114,7 @@ impl ExecutionPlan for ShardExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (task, Shards { position, shards }) =
+        let (task, Shards { position, shards, batch_size }) =
             (DistributedTaskContext::from_ctx(&context), self.shards.clone());
         let host =
             context.session_config().get_extension::<Host>().filter(|_| task.task_count == shards.len());
@@ -127,8 +129,12 @@ impl ExecutionPlan for ShardExec {
             let snapshot =
                 host.store.snapshot_from(&position).await.map_err(|e| DataFusionError::External(e.into()))?;
             let snapshot = Arc::new(snapshot.within(shards[task.task_index].clone()));
-            let config =
-                context.session_config().clone().with_extension(snapshot).with_extension(Arc::new(cancelled));
+            let config = context
+                .session_config()
+                .clone()
+                .with_batch_size(batch_size)
+                .with_extension(snapshot)
+                .with_extension(Arc::new(cancelled));
             let context =
                 TaskContext::default().with_session_config(config).with_runtime(context.runtime_env());
             let mut batches = execute_stream(input, Arc::new(context))?;

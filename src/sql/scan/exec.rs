@@ -38,6 +38,11 @@ pub struct ScanSpec {
 }
 
 impl ScanSpec {
+    /// What the test of labels is an expression over.
+    pub fn tested_schema(&self) -> arrow::datatypes::SchemaRef {
+        schema_of(&self.tested)
+    }
+
     pub(super) fn all_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().chain(&self.tested).map(|column| &column.1)
     }

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use bounds::Bounds;
 pub use columns::{Column, instant, label_columns, nanoseconds, numbers, time_type};
+pub use exec::{ScanExec, ScanSpec};
 pub use filters::value_bounds;
 pub use table::ScanTable;
 

@@ -93,10 +93,9 @@ fn client(scheme: &str, name: &str) -> object_store::Result<Arc<dyn ObjectStore>
         _ => {
             let mut builder = AmazonS3Builder::from_env().with_bucket_name(name);
             // As Amazon's own clients do, take an http:// endpoint at its word.
-            if builder
-                .get_config_value(&AmazonS3ConfigKey::Endpoint)
-                .is_some_and(|url| url.starts_with("http://"))
-            {
+            let keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+            let endpoint = keys.iter().find_map(|key| builder.get_config_value(key));
+            if endpoint.is_some_and(|url| url.starts_with("http://")) {
                 builder = builder.with_allow_http(true);
             }
             Arc::new(builder.with_retry(retry).with_http_connector(connector).build()?)
