@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Measures a cluster on a real S3 server. Needs LUCIOLA, PEERS and SHARED, as tests/peers does.
 
-    measure.py WORK load day STORE   copies a compacted folder of that data set into WORK's bucket
-    measure.py WORK shares day       the answers of three nodes, and each one's part in them
-    measure.py WORK scaling day      two nodes against one, with one core each
-    measure.py WORK cold month       one node's first and later answers, with 30 ms added to each call
-    measure.py WORK writes           write latency and the request bill, with 30 ms added to each call
+measure.py WORK load day STORE   copies a compacted folder of that data set into WORK's bucket
+measure.py WORK shares day       the answers of three nodes, and each one's part in them
+measure.py WORK scaling day      two nodes against one, with one core each
+measure.py WORK cold month       one node's first and later answers, with 30 ms added to each call
+measure.py WORK writes           write latency and the request bill, with 30 ms added to each call
+measure.py WORK costs            CPU, memory and bytes for one head's life of a million series
 """
 
 import gzip
@@ -27,6 +28,7 @@ from clusters import Site, url, wait_for_members  # type: ignore[import-not-foun
 
 YARDSTICK = Path(os.environ["SHARED"]) / "yardstick"
 RACE = runpy.run_path(str(YARDSTICK / "race"))
+SELECTED, SENT = "luciola_workspace_selected_samples_total", "luciola_peer_bytes_total"
 DELAY = 0.03
 RUNS = 5
 SECONDS_A_MONTH = 30 * 86_400
@@ -56,49 +58,76 @@ def percentages(amounts: list[float]) -> str:
     return " ".join(f"{100 * amount / sum(amounts):3.0f}%" for amount in amounts)
 
 
+def each(nodes: list[Any], metric: str) -> list[float]:
+    return [node.metric(metric) for node in nodes]
+
+
+def send_fleet(to: str, *shape: str) -> None:
+    fleet = ["cargo", "run", "--quiet", "--release", f"--manifest-path={YARDSTICK}/fleet/Cargo.toml", "--"]
+    sender = [os.environ["FLEET"]] if "FLEET" in os.environ else fleet
+    subprocess.run([*sender, f"{to}/api/v1/write", f"--start={RACE['START']}", *shape], check=True)
+
+
 def load(site: Any, name: str, store: str) -> None:
-    done = site.run("copy", store, url(name))
-    print(done.stdout + done.stderr)
+    for prefix in (name, f"{name}-twin"):
+        done = site.run("copy", store, url(prefix))
+        print(done.stdout + done.stderr)
+
+
+def work_of(nodes: list[Any], name: str, query: Any) -> tuple[list[float], float]:
+    """The samples that each node reads for a right answer, and the kilobytes between them."""
+    selected, sent = each(nodes, SELECTED), sum(each(nodes, SENT))
+    checked(name, query, nodes[0])
+    work = [after - before for after, before in zip(each(nodes, SELECTED), selected, strict=True)]
+    return work, (sum(each(nodes, SENT)) - sent) / 1000
 
 
 def shares(site: Any, name: str) -> None:
-    nodes = site.cluster(name, 3)
-
-    def each(metric: str) -> list[float]:
-        return [node.metric(f"luciola_{metric}") for node in nodes]
-
-    total = [0.0] * len(nodes)
+    nodes, total = site.cluster(name, 3, "--memory=4GiB"), [0.0] * 3
     for query in queries(name):
-        selected, sent = each("workspace_selected_samples_total"), sum(each("peer_bytes_total"))
-        checked(name, query, nodes[0])
-        work = [after - before for after, before in zip(each("workspace_selected_samples_total"), selected, strict=True)]
+        work, between = work_of(nodes, name, query)
         total = [so_far + more for so_far, more in zip(total, work, strict=True)]
-        between = (sum(each("peer_bytes_total")) - sent) / 1000
-        print(f"{query.name:16}right  {percentages(work)} of {sum(work) / 1e6:6.1f} M samples, {between:8.1f} kB between nodes")
+        print(f"{query.name:16}right  {percentages(work)} of {sum(work) / 1e6:6.1f} M, {between:7.1f} kB")
     print(f"all queries: {percentages(total)}")
+    length = int(queries(name)[0].last)
+    for seconds in (length // 2, length):
+        promql = f"avg by (namespace) (avg_over_time(DCGM_FI_DEV_GPU_UTIL[{seconds}s]))"
+        until = f"time < to_timestamp({RACE['START'] + seconds})"
+        sql = f"SELECT namespace, avg(value) FROM DCGM_FI_DEV_GPU_UTIL WHERE {until} GROUP BY 1"
+        for route, text in (("query", promql), ("sql", sql)):
+            selected, sent = sum(each(nodes, SELECTED)), sum(each(nodes, SENT))
+            nodes[0].api(route, query=text, time=RACE["START"] + seconds)
+            read, between = sum(each(nodes, SELECTED)) - selected, sum(each(nodes, SENT)) - sent
+            print(f"mean by team, {route}: {read / 1e6:.1f} M, {between / 1000:.1f} kB")
 
-    workspace = f"{nodes[0].url}/workspaces/heads"
-    nodes[0].session.put(f"{nodes[0].url}/api/v1/workspaces/heads").raise_for_status()
-    fleet = ["cargo", "run", "--quiet", "--release", f"--manifest-path={YARDSTICK}/fleet/Cargo.toml", "--"]
-    sender = [os.environ["FLEET"]] if "FLEET" in os.environ else fleet
-    subprocess.run([*sender, f"{workspace}/api/v1/write", f"--start={RACE['START']}", "--hours=0.1"], check=True)
-    print(f"head series: {percentages(each('head_series'))}; head samples: {percentages(each('head_samples'))}")
-    nodes[0].session.delete(f"{nodes[0].url}/api/v1/workspaces/heads").raise_for_status()
+
+def spin(cores: str) -> float:
+    """The seconds that a loop takes, when one runs on each of the cores."""
+    began, loop = time.perf_counter(), [sys.executable, "-c", "sum(range(60_000_000))"]
+    for process in [subprocess.Popen(["taskset", "-c", core, *loop]) for core in cores]:
+        process.wait()
+    return time.perf_counter() - began
 
 
 def scaling(site: Any, name: str) -> None:
-    scans, times = [query for query in queries(name) if query.kind == "scan"], []
-    for cores in ("0", "01"):
-        nodes = [site.node(url(name), "--memory=6GiB", under=("/usr/bin/taskset", "-c", core)) for core in cores]
-        wait_for_members(nodes)
-        for query in scans:
-            checked(name, query, nodes[0])
-        times.append([statistics.median(milliseconds(query, nodes[0]) for _ in range(RUNS)) for query in scans])
-        for node in nodes:
-            node.stop()
-    for query, one, two in zip(scans, *times, strict=True):
-        print(f"{query.name:16}{one:8.0f} ms{two:8.0f} ms{one / two:6.2f}x")
-    print(f"geometric mean {statistics.geometric_mean(one / two for one, two in zip(*times, strict=True)):.2f}x")
+    """A node alone, and a pair on a copy of its store, are asked in turns."""
+
+    def pinned(store: str, core: str) -> Any:
+        return site.node(url(store), "--memory=4GiB", under=("/usr/bin/taskset", "-c", core))
+
+    alone, pair = pinned(name, "0"), [pinned(f"{name}-twin", core) for core in "01"]
+    wait_for_members(pair)
+    leads = []
+    for query in (query for query in queries(name) if query.kind == "scan"):
+        rivals = (alone, pair[0])
+        for node in rivals:
+            checked(name, query, node)
+        turns = [[milliseconds(query, node) for node in rivals] for _ in range(RUNS)]
+        one, two = map(statistics.median, zip(*turns, strict=True))
+        leads.append(one / two)
+        print(f"{query.name:16}{one:8.0f} ms{two:8.0f} ms{one / two:6.2f}x", flush=True)
+    limit = statistics.median(2 * spin("0") / spin("01") for _ in range(3))
+    print(f"geometric mean {statistics.geometric_mean(leads):.2f}x; a plain loop {limit:.2f}x")
 
 
 def slowed(site: Any) -> Any:
@@ -116,7 +145,10 @@ def cold(site: Any, name: str) -> None:
         counts.append(bucket.requests["GET"])
         later = statistics.median(milliseconds(query, node) for _ in range(3))
         requests = counts[1] - counts[0], (bucket.requests["GET"] - counts[1]) / 3
-        print(f"{query.name:16}cold {first:6.0f} ms {requests[0]:5} GETs   warm {later:6.0f} ms {requests[1]:4.1f} GETs")
+        print(
+            f"{query.name:16}cold {first:6.0f} ms {requests[0]:5} GETs",
+            f"warm {later:6.0f} ms {requests[1]:4.1f} GETs",
+        )
         node.stop()
 
 
@@ -141,12 +173,39 @@ def writes(site: Any) -> None:
         took, cuts = time.monotonic() - began, statistics.quantiles((each.result() for each in sent), n=100)
         rates = {kind: count / took for kind, count in (bucket.requests - before).items()}
         bill = sum(PRICES[kind] * rate for kind, rate in rates.items()) * SECONDS_A_MONTH
-        print(f"{len(sent) * BATCH / took:.0f} samples/s: median {cuts[49]:.0f} ms, 99th percentile {cuts[98]:.0f} ms")
+        print(f"{len(sent) * BATCH / took:.0f} samples/s: median {cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms")
         print(f"  {', '.join(f'{rate:.2f} {kind}/s' for kind, rate in rates.items())}: ${bill:.0f} a month")
 
 
+def costs(site: Any) -> None:
+    prefix = f"costs-{time.time_ns()}"
+    nodes = site.cluster(prefix, 3, "--memory=6GiB")
+
+    def total(metric: str) -> float:
+        return sum(each(nodes, metric))
+
+    send_fleet(
+        nodes[0].url, "--nodes=14500", "--hours=0.25", "--slab=1", f"--batch={BATCH}", "--connections=96"
+    )
+    series, samples = total("luciola_head_series"), total("luciola_workspace_written_samples_total")
+    logged = sum(
+        file.stat().st_size for file in site.minio.objects.glob(f"{prefix}/**/wal/**/*") if file.is_file()
+    )
+    print(f"{series:.0f} series, {samples:.0f} samples, {total('luciola_flushes_total'):.0f} flushes")
+    for metric in ("luciola_head_series", "luciola_head_samples"):
+        print(f"{metric}: {percentages(each(nodes, metric))}")
+    print(f"a series: {total('luciola_head_bytes') / series:.0f} bytes of head")
+    print(f"a series: {total('process_resident_memory_bytes') / series:.0f} bytes resident")
+    print(f"a sample: {total(SENT) / samples:.1f} bytes between nodes, {logged / samples:.1f} of log")
+    for step in ("writing", "flush", "compact"):
+        if step != "writing":
+            nodes[0].admin(step)
+        cpu, stored = total("process_cpu_seconds_total"), nodes[0].metric("luciola_stored_bytes")
+        print(f"after {step}: {cpu / samples * 1e6:.2f} CPU µs and {stored / samples:.2f} bytes a sample")
+
+
 def main() -> None:
-    steps: dict[str, Any] = {step.__name__: step for step in (load, shares, scaling, cold, writes)}
+    steps: dict[str, Any] = {step.__name__: step for step in (load, shares, scaling, cold, writes, costs)}
     if len(sys.argv) < 3 or sys.argv[2] not in steps:
         sys.exit(__doc__)
     work = Path(sys.argv[1]).resolve()

@@ -37,7 +37,12 @@ def certificate(folder: Path) -> None:
         subprocess.run(["openssl", *request, *files, *more], cwd=folder, check=True, capture_output=True)
 
     make("ca", "ca-key.pem", "-addext", "keyUsage=critical,keyCertSign")
-    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:luciola.test", "-addext", "basicConstraints=CA:FALSE"]
+    names = [
+        "-addext",
+        "subjectAltName=IP:127.0.0.1,DNS:luciola.test",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    ]
     make("cert", "key.pem", "-CA", "ca.pem", "-CAkey", "ca-key.pem", *names)
 
 
@@ -63,7 +68,9 @@ class Minio(Process):
         self.objects.mkdir(parents=True, exist_ok=True)
         settings = {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD, "HOME": str(folder)}
         quiet = {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_SCANNER_SPEED": "slowest"}
-        self.start(*with_variables(settings | quiet), tool("minio"), "server", "--address", self.address, "data")
+        self.start(
+            *with_variables(settings | quiet), tool("minio"), "server", "--address", self.address, "data"
+        )
 
     def names(self, folder: str) -> list[str]:
         """MinIO keeps each object as a folder with a file of metadata."""

@@ -105,11 +105,15 @@ class History:
         """The longest that any of the nodes went without finishing a write, or a read, in that time."""
         gaps = []
         for node, operations in itertools.product(nodes, (list(self.acknowledged.values()), self.reads)):
-            ends = sorted(done.ended for done in operations if done.node is node and began < done.ended < ended)
+            ends = sorted(
+                done.ended for done in operations if done.node is node and began < done.ended < ended
+            )
             gaps += [later - earlier for earlier, later in itertools.pairwise([began, *ends, ended])]
         return max(gaps)
 
     def serves(self, nodes: list[Node], since: float) -> bool:
         """Whether each node has done a write and a read that began after `since`."""
         kinds = (list(self.acknowledged.values()), list(self.reads))
-        return all(any(done.node is node and done.began > since for done in kind) for node in nodes for kind in kinds)
+        return all(
+            any(done.node is node and done.began > since for done in kind) for node in nodes for kind in kinds
+        )

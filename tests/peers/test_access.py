@@ -51,22 +51,32 @@ def authority(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def node(bucket_site, authority):
-    tokens = [{"token": token(w, role), "workspace": w, "role": role} for w in ("ours", "theirs") for role in ROLES]
+    tokens = [
+        {"token": token(w, role), "workspace": w, "role": role} for w in ("ours", "theirs") for role in ROLES
+    ]
     files = {f"{kind}_file": str(authority.with_name(f"{kind}.pem")) for kind in ("cert", "key", "ca")}
     config = {
         "tokens": [*tokens, {"token": ROOT, "workspace": "*", "role": "admin"}],
         "tls": files | {"server_name": "luciola.test"},
     }
-    a, b = bucket_site.cluster("access", 2, "--distribute-above=0", config=config, authority=authority, token=ROOT)
+    a, b = bucket_site.cluster(
+        "access", 2, "--distribute-above=0", config=config, authority=authority, token=ROOT
+    )
     for workspace, word in (("ours", "plain"), ("theirs", MARK)):
         prefix, now = f"/workspaces/{workspace}", int(time.time())
         for at in (now - 120, now - 60):
-            lines = "".join(f'{word}_total{{instance="{n}",{word}="{word}"}} 1 {at} # {{id="{word}"}} 1 {at}\n' for n in range(20))
+            lines = "".join(
+                f'{word}_total{{instance="{n}",{word}="{word}"}} 1 {at} # {{id="{word}"}} 1 {at}\n'
+                for n in range(20)
+            )
             # Both workspaces have a metric of this name, which the fleet's views read.
-            gpu = f'DCGM_FI_DEV_GPU_UTIL{{UUID="{word}",Hostname="{word}",namespace="{word}",pod="{word}"}} 0 {at}\n'
+            labels = ",".join(f'{name}="{word}"' for name in ("UUID", "Hostname", "namespace", "pod"))
+            gpu = f"DCGM_FI_DEV_GPU_UTIL{{{labels}}} 0 {at}\n"
             body = f"# TYPE {word} counter\n# HELP {word} {word}\n{lines}{gpu}# EOF\n"
             a.admin("flush", prefix)
-            assert b.post(f"{prefix}/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}).ok
+            assert b.post(
+                f"{prefix}/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}
+            ).ok
         assert b.post(f"{prefix}/api/v1/admin/tables/{word}", f"{word}\n{word}\n").ok
     yield a
     bucket_site.kill_nodes()
@@ -75,7 +85,9 @@ def node(bucket_site, authority):
 def call(node, path, headers, method="POST", **more):
     session = node.new_session()
     times = {"start": time.time() - 300, "end": time.time()}
-    return session.request(method, node.url + path, params=PARAMETERS | times | more, headers=headers, verify=node.session.verify)
+    return session.request(
+        method, node.url + path, params=PARAMETERS | times | more, headers=headers, verify=node.session.verify
+    )
 
 
 def role_of(route):
@@ -89,11 +101,19 @@ def test_a_route_serves_only_its_workspace_and_role(node, route):
     path, role = route.replace("{name}", "__name__"), role_of(route)
     method = "GET" if route.endswith("/tables") else "POST"
     ours = bearer(token("ours", "admin"))
-    for prefix, named in [("/workspaces/theirs", ""), ("", "theirs"), ("/prometheus", "theirs"), ("", ""), ("", "nobody")]:
+    for prefix, named in [
+        ("/workspaces/theirs", ""),
+        ("", "theirs"),
+        ("/prometheus", "theirs"),
+        ("", ""),
+        ("", "nobody"),
+    ]:
         header = {"X-Scope-OrgID": named}
         assert call(node, prefix + path, ours | header, method).status_code == 403
         assert call(node, prefix + path, header, method).status_code == 401
-    assert call(node, f"/workspaces/ours{path}", ours | {"X-Scope-OrgID": "theirs"}, method).status_code == 400
+    assert (
+        call(node, f"/workspaces/ours{path}", ours | {"X-Scope-OrgID": "theirs"}, method).status_code == 400
+    )
     assert call(node, f"/workspaces/ours{path}", bearer(ROOT[:-1]), method).status_code == 401
     for other in {"read", "write"} - {role}:
         assert call(node, f"/workspaces/ours{path}", bearer(token("ours", other)), method).status_code == 403
@@ -112,7 +132,9 @@ def test_the_mark_would_be_seen(node):
 
 def test_sql_sees_one_workspace(node):
     def ask(workspace, statement):
-        return call(node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement)
+        return call(
+            node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement
+        )
 
     for statement in STATEMENTS:
         assert MARK in ask("theirs", statement).text, statement
@@ -127,7 +149,9 @@ def test_sql_sees_one_workspace(node):
 def test_no_table_or_view_shows_another_workspace(node):
     def contents(workspace):
         def ask(statement):
-            reply = call(node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement)
+            reply = call(
+                node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement
+            )
             assert reply.ok, reply.text
             return reply.json()["data"]
 
@@ -147,13 +171,18 @@ def test_flight_sql_sees_one_workspace(node, authority):
             DatabaseOptions.AUTHORIZATION_HEADER.value: f"Bearer {secret}",
             f"{DatabaseOptions.RPC_CALL_HEADER_PREFIX.value}x-scope-orgid": workspace,
         }
-        with adbc.connect(f"grpc+tls://{node.flight}", options, autocommit=True) as link, link.cursor() as cursor:
+        with (
+            adbc.connect(f"grpc+tls://{node.flight}", options, autocommit=True) as link,
+            link.cursor() as cursor,
+        ):
             cursor.execute("SELECT * FROM samples WHERE value >= ?", (0,))
             samples = cursor.fetchall()
             return [str(samples), str(link.adbc_get_objects().read_all().to_pylist())]
 
     assert all(MARK in answer for answer in everything(token("theirs", "read"), "theirs"))
-    assert all("plain" in answer and MARK not in answer for answer in everything(token("ours", "read"), "ours"))
+    assert all(
+        "plain" in answer and MARK not in answer for answer in everything(token("ours", "read"), "ours")
+    )
     with pytest.raises(adbc.Error, match="does not have the read role"):
         everything(token("ours", "admin"), "theirs")
 
@@ -177,7 +206,9 @@ def test_flight_checks_every_call(node, authority):
     assert MARK in str(client.do_get(ticket, theirs).read_all())
     calls = [
         lambda options: client.do_get(ticket, options).read_all(),
-        lambda options: client.do_get(flight.Ticket(json.dumps({"match": PARAMETERS["query"]})), options).read_all(),
+        lambda options: client.do_get(
+            flight.Ticket(json.dumps({"match": PARAMETERS["query"]})), options
+        ).read_all(),
         lambda options: [info.descriptor for info in client.list_flights(options=options)],
         lambda options: client.get_flight_info(descriptor, options).schema,
         lambda options: client.get_schema(descriptor, options).schema,
@@ -210,7 +241,11 @@ def test_only_a_token_for_all_workspaces_manages_them(node):
     ours = bearer(token("ours", "admin"))
     assert [each["id"] for each in call(node, "/api/v1/workspaces", ours, "GET").json()["data"]] == ["ours"]
     closed = [("GET", "/metrics"), ("GET", "/api/v1/cluster"), ("GET", "/api/v1/workspaces/theirs")]
-    for method, path in [*closed, ("PUT", "/api/v1/workspaces/ours"), ("DELETE", "/api/v1/workspaces/theirs")]:
+    for method, path in [
+        *closed,
+        ("PUT", "/api/v1/workspaces/ours"),
+        ("DELETE", "/api/v1/workspaces/theirs"),
+    ]:
         assert [call(node, path, headers, method).status_code for headers in (ours, {})] == [403, 401]
     assert call(node, "/-/ready", {}, "GET").ok
 
@@ -218,13 +253,21 @@ def test_only_a_token_for_all_workspaces_manages_them(node):
 def test_no_token_opens_the_calls_between_nodes(node, authority):
     for path in ("luciola.peer.v1/ping", "luciola.peer.v1/ask/theirs", "worker.WorkerService/ExecuteTask"):
         flags = ["--silent", "--include", "--http2", "--noproxy", "*", "--cacert", authority, "--data", "{}"]
-        command = ["curl", *flags, "--header", f"Authorization: Bearer {ROOT}", f"https://{node.flight}/{path}"]
+        command = [
+            "curl",
+            *flags,
+            "--header",
+            f"Authorization: Bearer {ROOT}",
+            f"https://{node.flight}/{path}",
+        ]
         assert "grpc-status: 16" in subprocess.run(command, text=True, capture_output=True).stdout
 
 
 def test_basic_the_command_line_and_plain_http(node, authority):
     url = f"{node.url}/workspaces/ours"
-    basic = node.new_session().get(f"{url}/api/v1/labels", auth=("grafana", token("ours", "read")), verify=str(authority))
+    basic = node.new_session().get(
+        f"{url}/api/v1/labels", auth=("grafana", token("ours", "read")), verify=str(authority)
+    )
     assert "plain" in basic.json()["data"]
     command = [required_path("LUCIOLA"), "query", "--url", url, "count(plain_total)"]
     variables = {"SSL_CERT_FILE": str(authority), "LUCIOLA_TOKEN": token("ours", "read")}

@@ -48,7 +48,10 @@ def test_heads_and_scans_are_shared_out_and_a_dead_worker_costs_a_retry(site):
     query, expected = "sum(sum_over_time(util[2h]))", str(100 * sum(range(300)))
     assert "DistributedExec: nodes=3" in nodes[0].api("explain", query=query)["plan"]
     assert "Distributed" not in nodes[0].api("explain", query='sum(util{instance="node-001"})')["plan"]
-    before, bytes_before = [node.metric(SELECTED) for node in nodes], nodes[0].metric("luciola_peer_bytes_total")
+    before, bytes_before = (
+        [node.metric(SELECTED) for node in nodes],
+        nodes[0].metric("luciola_peer_bytes_total"),
+    )
     assert nodes[0].query(query)[0]["value"][1] == expected
     work = [node.metric(SELECTED) - earlier for node, earlier in zip(nodes, before, strict=True)]
     assert all(0.28 < share / sum(work) < 0.39 for share in work), work
@@ -75,7 +78,10 @@ def test_workspaces_are_created_limited_and_deleted_through_any_node(site):
     a, b = site.cluster("workspaces", 2)
     settings = {"retention": "1h", "max_active_series": 10, "max_labels": 3}
     assert a.session.put(f"{a.url}/api/v1/workspaces/team", json=settings).ok
-    assert [(each["id"], each["settings"]) for each in b.api("workspaces")] == [("default", {}), ("team", settings)]
+    assert [(each["id"], each["settings"]) for each in b.api("workspaces")] == [
+        ("default", {}),
+        ("team", settings),
+    ]
 
     def refusal(text: str) -> str:
         reply = b.post("/workspaces/team/api/v1/import/prometheus", text)
@@ -100,6 +106,8 @@ def test_workspaces_are_created_limited_and_deleted_through_any_node(site):
 
 def test_a_missing_bucket_and_an_unreachable_address_are_named(site):
     serve = ("serve", "--listen=127.0.0.1:0")
-    assert "NoSuchBucket" in site.run(*serve, "--data=s3://no-such-bucket", "--flight-listen=127.0.0.1:0").stderr
+    assert (
+        "NoSuchBucket" in site.run(*serve, "--data=s3://no-such-bucket", "--flight-listen=127.0.0.1:0").stderr
+    )
     refused = site.run(*serve, "--data", url("x"), "--flight-listen=:0", "--allow-remote-without-credentials")
     assert "--advertise" in refused.stderr

@@ -29,7 +29,10 @@ def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
                 return site.minio.names("faults/workspaces/default/wal")
 
             with phase("no fault", nodes):
-                wait_until(lambda: all(node.metric("luciola_head_series") for node in nodes) or len(logs()) > 30, "writes")
+                wait_until(
+                    lambda: all(node.metric("luciola_head_series") for node in nodes) or len(logs()) > 30,
+                    "writes",
+                )
 
             with phase("kill -9 with the disk wiped", [b, c]):
                 a.kill()
@@ -43,8 +46,13 @@ def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
                 paused = b.api("cluster")["members"][0]["id"]
                 wait_until(lambda: any(name.startswith(paused) for name in logs()), "a log")
                 b.pause()
-                wait_until(lambda: a.metric("luciola_adoptions_total") + c.metric("luciola_adoptions_total") >= 2, "adoptions")
-                wait_until(lambda: sum(name.startswith(paused) for name in logs()) == 1, "only the fence to be left")
+                wait_until(
+                    lambda: a.metric("luciola_adoptions_total") + c.metric("luciola_adoptions_total") >= 2,
+                    "adoptions",
+                )
+                wait_until(
+                    lambda: sum(name.startswith(paused) for name in logs()) == 1, "only the fence to be left"
+                )
             with phase("resuming", nodes):
                 b.resume()
                 wait_for_members(nodes)

@@ -11,7 +11,7 @@ SHARED_OUT = [
     "SELECT count(*), min(value) FROM util WHERE team = 'nobody'",
     "SELECT date_bin('7 minutes', time), sum(value) FROM util WHERE value > 7 GROUP BY 1",
     "SELECT team, round(stddev(value), 6) FROM util WHERE upper(instance) LIKE '%1' GROUP BY 1",
-    "SELECT metric, count(DISTINCT value % 7) FROM samples WHERE value * 2 > extract(minute FROM time) GROUP BY 1",
+    "SELECT metric, count(DISTINCT value) FROM samples WHERE value > extract(minute FROM time) GROUP BY 1",
     "SELECT labels['team'], count(*) FROM series GROUP BY 1",
     "SELECT coalesce(team, '*'), count(*) FROM util GROUP BY ROLLUP (team)",
     "SELECT DISTINCT team FROM util",

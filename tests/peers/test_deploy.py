@@ -11,7 +11,11 @@ from clusters import Process, certificate, free_address, tool, url
 DEPLOY = Path(__file__).parents[2] / "deploy"
 CHART = DEPLOY / "helm/luciola"
 TOKEN = "0123456789abcdef"
-LEAST = {"data": "s3://metrics/a", "image": {"repository": "example/luciola"}, "allowWithoutCredentials": True}
+LEAST = {
+    "data": "s3://metrics/a",
+    "image": {"repository": "example/luciola"},
+    "allowWithoutCredentials": True,
+}
 MOST = {
     **LEAST,
     "allowWithoutCredentials": False,
@@ -33,7 +37,9 @@ MOST = {
 def run(home, program, *arguments, text="", **variables):
     # So that nothing finds the machine's own Docker.
     environment = {"HOME": str(home), "DOCKER_HOST": f"unix://{home}/none", **variables}
-    return subprocess.run([tool(program), *arguments], input=text, env=environment, text=True, capture_output=True)
+    return subprocess.run(
+        [tool(program), *arguments], input=text, env=environment, text=True, capture_output=True
+    )
 
 
 def output(done):
@@ -84,7 +90,9 @@ def test_kubernetes_accepts_the_chart_and_luciola_what_it_renders(tmp_path, kube
     output(kubectl("label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted"))
 
     def apply(manifests):
-        return kubectl("apply", "--validate=strict", "--warnings-as-errors", "--output=json", "-f-", text=manifests)
+        return kubectl(
+            "apply", "--validate=strict", "--warnings-as-errors", "--output=json", "-f-", text=manifests
+        )
 
     least = output(render(tmp_path, LEAST, "least"))
     assert len(json.loads(output(apply(least)))["items"]) == 5
@@ -100,12 +108,16 @@ def test_kubernetes_accepts_the_chart_and_luciola_what_it_renders(tmp_path, kube
     replaced = ("serve", "--data=", "--listen=", "--flight-listen=", "--config=")
     arguments = made["Deployment"]["spec"]["template"]["spec"]["containers"][0]["args"]
     flags = [flag.replace("$(POD_IP)", "127.0.0.1") for flag in arguments if not flag.startswith(replaced)]
-    node = site.node(url("chart"), *flags, config=json.loads(config), authority=tmp_path / "ca.pem", token=TOKEN)
+    node = site.node(
+        url("chart"), *flags, config=json.loads(config), authority=tmp_path / "ca.pem", token=TOKEN
+    )
     assert node.api("workspaces/team")["settings"] == {"max_active_series": 100_000_000}
 
 
 def test_the_compose_file_is_sound(tmp_path):
     command = ("docker-compose", "--file", DEPLOY / "compose.yml", "config", "--format=json")
-    services = json.loads(output(run(tmp_path, *command, LUCIOLA_TOKEN=TOKEN, BUCKET_PASSWORD=TOKEN)))["services"]
+    services = json.loads(output(run(tmp_path, *command, LUCIOLA_TOKEN=TOKEN, BUCKET_PASSWORD=TOKEN)))[
+        "services"
+    ]
     assert sorted(services) == ["bucket", "node-1", "node-2", "node-3"]
     assert "set " in run(tmp_path, *command).stderr

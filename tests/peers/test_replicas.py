@@ -31,7 +31,9 @@ def test_each_target_is_stored_once_through_a_failover(site, launch):
                         {"url": f"{node.url}/api/v1/write", "queue_config": {"batch_send_deadline": "500ms"}}
                     ],
                 }
-                replicas[labels["prometheus_replica"]] = launch.prometheus(lambda _, settings=settings: settings)
+                replicas[labels["prometheus_replica"]] = launch.prometheus(
+                    lambda _, settings=settings: settings
+                )
 
         def elected():
             return nodes[0].api("workspaces/default")["elected"]
@@ -57,7 +59,7 @@ def test_each_target_is_stored_once_through_a_failover(site, launch):
     assert {series["value"][1] for series in nodes[0].query("resets(work_total[10m])")} == {"0"}
     for series in stored:
         gaps = [later[0] - earlier[0] for earlier, later in pairwise(series["values"])]
-        print(f"{series['metric']['job']}: {len(gaps) + 1} scrapes, a second apart; longest gap {max(gaps):.2f} s")
+        print(f"{series['metric']['job']}: {len(gaps) + 1} scrapes; longest gap {max(gaps):.2f} s")
         assert max(gaps) < 3.5, "more than two scrapes were lost"
         assert sum(gap < 0.9 for gap in gaps) <= 1, "replicas are interleaved"
     assert sum(node.metric("luciola_standby_samples_total") for node in nodes) > 0
