@@ -1,6 +1,7 @@
 """Starts a real S3 server and Luciola nodes on it, all on loopback."""
 
 import json
+import os
 import signal
 import subprocess
 from collections.abc import Callable
@@ -75,7 +76,7 @@ class Minio(Process):
     def names(self, folder: str) -> list[str]:
         """MinIO keeps each object as a folder with a file of metadata."""
         root = self.objects / folder
-        return sorted(str(path.parent.relative_to(root)) for path in root.rglob("xl.meta"))
+        return sorted(os.path.relpath(path, root) for path, _, files in os.walk(root) if "xl.meta" in files)
 
 
 class Node(Process):

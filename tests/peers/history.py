@@ -39,6 +39,7 @@ class History:
         self.acknowledged: dict[int, Operation] = {}
         self.reads: list[Read] = []
         self.refusals: Counter[int] = Counter()
+        self.faults: list[Exception] = []
         self.stopping = threading.Event()
         self.threads = [
             threading.Thread(target=self._repeat, args=(work, node), daemon=True)
@@ -65,6 +66,8 @@ class History:
                 self.refusals[error.response.status_code] += 1
             except requests.RequestException:
                 pass
+            except Exception as fault:
+                self.faults.append(fault)
 
     def write(self, node: Node, session: requests.Session) -> None:
         number, began = next(self.numbers), time.monotonic()
@@ -91,7 +94,7 @@ class History:
 
     def check(self) -> None:
         """Every read has each write that was acknowledged before it began, once, and no stranger."""
-        assert all(not thread.is_alive() for thread in self.threads)
+        assert not self.faults
         for read in self.reads:
             due = {number for number, write in self.acknowledged.items() if write.ended < read.began}
             for target in map(str, range(TARGETS)):

@@ -78,6 +78,7 @@ def node(bucket_site, authority):
                 f"{prefix}/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}
             ).ok
         assert b.post(f"{prefix}/api/v1/admin/tables/{word}", f"{word}\n{word}\n").ok
+        assert b.post(f"{prefix}/api/v1/admin/tables/gpu_prices", f"model,price_per_hour\n{word},1\n").ok
     yield a
     bucket_site.kill_nodes()
 
@@ -219,9 +220,10 @@ def test_flight_checks_every_call(node, authority):
     assert "CancelFlightInfo" in actions
     calls += [lambda options, name=name: list(client.do_action(name, options)) for name in actions]
     for attempt in [*calls, put, client.list_actions]:
-        with pytest.raises(flight.FlightUnauthorizedError):
+        # For some calls pyarrow raises OSError.
+        with pytest.raises((flight.FlightError, OSError), match="unauthorized error"):
             attempt(acting(token("ours", "admin"), "theirs"))
-        with pytest.raises(flight.FlightUnauthenticatedError):
+        with pytest.raises((flight.FlightError, OSError), match="unauthenticated error"):
             attempt(acting("", "theirs"))
     with pytest.raises(flight.FlightUnauthorizedError):
         put(ours)
@@ -252,7 +254,7 @@ def test_only_a_token_for_all_workspaces_manages_them(node):
 
 def test_no_token_opens_the_calls_between_nodes(node, authority):
     for path in ("luciola.peer.v1/ping", "luciola.peer.v1/ask/theirs", "worker.WorkerService/ExecuteTask"):
-        flags = ["--silent", "--include", "--http2", "--noproxy", "*", "--cacert", authority, "--data", "{}"]
+        flags = ["--silent", "--include", "--http2", "--noproxy", "*", "--cacert", authority, "-X", "POST"]
         command = [
             "curl",
             *flags,

@@ -60,6 +60,6 @@ def test_a_large_file_goes_up_in_pieces_and_comes_back_through_a_small_cache(sit
         with writer:
             writer.write_table(table)
         node.admin("flush")
-        assert list(site.minio.objects.glob("large/**/*.samples.parquet/*/part.2"))
+        assert list(site.minio.objects.glob("large/workspaces/default/data/*/*/*.samples.parquet/*/part.2"))
         read = client.do_get(flight.Ticket("SELECT value FROM noise")).read_all()
     assert np.array_equal(read["value"].to_numpy(), values)

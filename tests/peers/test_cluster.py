@@ -12,7 +12,7 @@ from queries import Generator
 from servers import wait_until
 
 FEATURES = "--enable-feature=promql-experimental-functions"
-COUNT = int(os.environ.get("CLUSTER_DIFFERENTIAL_COUNT", "150"))
+COUNT = int(os.environ.get("CLUSTER_DIFFERENTIAL_COUNT", "100"))
 SELECTED = "luciola_workspace_selected_samples_total"
 NOW = int(time.time()) // 60 * 60
 

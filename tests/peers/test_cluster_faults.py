@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
+import pytest
 from clusters import Site, wait_for_members
 from history import History
 from servers import wait_until
@@ -78,3 +79,7 @@ def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
         history.check()
         assert set(history.refusals) == {503}
         print(f"{len(history.acknowledged)} writes acknowledged, {len(history.reads)} reads checked")
+
+        history.reads[-1].writes["0"].remove(max(history.acknowledged))
+        with pytest.raises(AssertionError, match="acknowledged, but not read"):
+            history.check()

@@ -138,15 +138,19 @@ impl Workers for Distributed {
             };
             let peers: Vec<_> = nodes.iter().flatten().cloned().collect();
             let silence = select_all(peers.iter().map(|peer| peer.silence().cancelled_owned().boxed()));
-            tokio::select! {
-                outcome = self.attempt(&nodes, ShardExec::new(shards, fragment.clone()), task) => match outcome {
-                    Ok(gathered) => return Some(gathered),
-                    Err(error) => tracing::debug!(%error, "a fragment failed on some node"),
-                },
-                _ = silence => {}
+            let outcome = tokio::select! {
+                outcome = self.attempt(&nodes, ShardExec::new(shards, fragment.clone()), task) => Some(outcome),
+                _ = silence => None,
+            };
+            match outcome {
+                Some(Ok(gathered)) => return Some(gathered),
+                Some(Err(error)) => {
+                    tracing::debug!(%error, "a fragment failed on some node");
+                    join_all(Vec::from_iter(peers.iter().map(|peer| peer.ping(&self.members.lease)))).await;
+                }
+                None => {}
             }
             // With every node alive the fault is the query's, and would only come again.
-            join_all(peers.iter().map(|peer| peer.ping(&self.members.lease)).collect::<Vec<_>>()).await;
             if nodes.extract_if(.., |node| node.as_ref().is_some_and(|peer| !peer.takes_work())).count() == 0
             {
                 break;
