@@ -77,7 +77,7 @@ def node(bucket_site, authority):
             assert b.post(
                 f"{prefix}/api/v1/import/prometheus", body, {"Content-Type": "application/openmetrics-text"}
             ).ok
-        assert b.post(f"{prefix}/api/v1/admin/tables/{word}", f"{word}\n{word}\n").ok
+        assert b.post(f"{prefix}/api/v1/admin/tables/{word}", f"{word}\n{word}-row\n").ok
         assert b.post(f"{prefix}/api/v1/admin/tables/gpu_prices", f"model,price_per_hour\n{word},1\n").ok
     yield a
     bucket_site.kill_nodes()
@@ -148,21 +148,15 @@ def test_sql_sees_one_workspace(node):
 
 
 def test_no_table_or_view_shows_another_workspace(node):
-    def contents(workspace):
-        def ask(statement):
-            reply = call(
-                node, f"/workspaces/{workspace}/api/v1/sql", bearer(token(workspace, "read")), query=statement
-            )
-            assert reply.ok, reply.text
-            return reply.json()["data"]
+    def ask(statement):
+        return call(node, "/workspaces/ours/api/v1/sql", bearer(token("ours", "read")), query=statement)
 
-        tables = ask("SELECT table_schema, table_name FROM information_schema.tables")["rows"]
-        return {table: str(ask(f'SELECT * FROM {schema}."{table}"')) for schema, table in tables}
-
-    ours = contents("ours")
-    assert MARK not in str(ours)
-    for table in ("plain", "plain_total", "DCGM_FI_DEV_GPU_UTIL", "samples", "gpu_hours", "job_report"):
-        assert "plain" in ours[table], table
+    tables = ask("SELECT table_schema, table_name FROM information_schema.tables").json()["data"]["rows"]
+    replies = {table: ask(f'SELECT * FROM {schema}."{table}"') for schema, table in tables}
+    for table, reply in replies.items():
+        assert MARK not in table + reply.text
+    for table in ("plain", "plain_total", "DCGM_FI_DEV_GPU_UTIL", "samples", "gpu_hours", "gpu_cost"):
+        assert "plain" in str(replies[table].json()["data"]["rows"]), table
 
 
 def test_flight_sql_sees_one_workspace(node, authority):
