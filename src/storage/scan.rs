@@ -25,6 +25,8 @@ pub struct Scan {
     order: Vec<u32>,
     position: usize,
     fetched: usize,
+    /// The positions last announced to a bucket. The next are announced when the scan reaches these.
+    announced: Range<usize>,
     decoder: Decoder,
 }
 
@@ -47,7 +49,14 @@ impl Scan {
         let pages = PageReader::new(selection.objects.clone(), selection.parts.clone());
         let (series, loose, clocks, rows, tail_times, tail_values, tail_integers) = Default::default();
         let decoder = Decoder { pages, series, loose, clocks, rows, tail_times, tail_values, tail_integers };
-        Scan { selection, order: order.into_iter().collect(), position: 0, fetched: 0, decoder }
+        Scan {
+            selection,
+            order: order.into_iter().collect(),
+            position: 0,
+            fetched: 0,
+            announced: 0..0,
+            decoder,
+        }
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -59,19 +68,32 @@ impl Scan {
     pub async fn next(&mut self) -> Result<Option<(u32, &mut SeriesData)>> {
         let Some(&series) = self.order.get(self.position) else { return Ok(None) };
         if self.position == self.fetched {
-            let pages = &mut self.decoder.pages;
-            for &series in self.order[self.position..].iter().take(FETCH_SERIES) {
-                for_each_chunk(&self.selection, series, |chunk, _| pages.want(chunk));
-                self.fetched += 1;
-                if pages.wanted_bytes() >= FETCH_BYTES {
-                    break;
-                }
+            if self.position >= self.announced.start
+                && let Some(bytes) = self.decoder.pages.read_ahead.take()
+            {
+                let first = self.announced.end.max(self.position);
+                self.announced = first..self.want(first, usize::MAX, bytes);
+                self.decoder.pages.announce();
             }
-            pages.fetch().await?;
+            self.fetched = self.want(self.position, FETCH_SERIES, FETCH_BYTES);
+            self.decoder.pages.fetch().await?;
         }
         self.position += 1;
         self.decoder.decode(&self.selection, series)?;
         Ok(Some((series, &mut self.decoder.series)))
+    }
+
+    /// Wants the pages of the series from `position` on, up to either limit, and returns where it stopped.
+    fn want(&mut self, mut position: usize, series: usize, bytes: usize) -> usize {
+        let pages = &mut self.decoder.pages;
+        for &series in self.order[position..].iter().take(series) {
+            for_each_chunk(&self.selection, series, |chunk, _| pages.want(chunk));
+            position += 1;
+            if pages.wanted_bytes() >= bytes {
+                break;
+            }
+        }
+        position
     }
 }
 

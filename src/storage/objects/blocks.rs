@@ -22,6 +22,7 @@ const BLOCK: u64 = 256 << 10;
 const MAX_RUN_BLOCKS: u64 = 8;
 /// A run this long shows that the file is read in order, and the next is fetched unasked.
 const STREAMING_BLOCKS: u64 = 4;
+const MAX_READ_AHEAD: usize = 16 << 20;
 const REQUESTS_AT_ONCE: usize = 64;
 
 /// One file of a bucket.
@@ -113,7 +114,13 @@ impl BlockCache {
         })
     }
 
-    pub fn prefetch(&self, remote: &Remote, ranges: impl Iterator<Item = Range<u64>>) {
+    /// Small enough that the scans of several cores do not push one another's out.
+    pub fn read_ahead(&self) -> usize {
+        (self.capacity * BLOCK as usize / 64).min(MAX_READ_AHEAD)
+    }
+
+    /// Whether it has all of them already.
+    pub fn prefetch(&self, remote: &Remote, ranges: impl Iterator<Item = Range<u64>>) -> bool {
         let mut wanted: Vec<Range<u64>> = vec![];
         for blocks in ranges.map(|range| range.start / BLOCK..range.end.div_ceil(BLOCK)) {
             match wanted.last_mut() {
@@ -123,11 +130,15 @@ impl BlockCache {
                 _ => wanted.push(blocks),
             }
         }
+        let mut has_all = true;
         for mut blocks in wanted {
             while !blocks.is_empty() {
-                blocks.start = self.run_from(remote, blocks.clone()).blocks.end;
+                let run = self.run_from(remote, blocks.clone());
+                has_all &= run.content.peek().is_some();
+                blocks.start = run.blocks.end;
             }
         }
+        has_all
     }
 
     pub async fn read_into(

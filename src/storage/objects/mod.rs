@@ -176,11 +176,11 @@ impl Objects {
         matches!(self.place, Place::Bucket { cache: Some(_), .. })
     }
 
-    /// Starts to fetch what `read_into` is about to be asked for.
-    pub(super) fn prefetch(&self, name: &str, ranges: impl Iterator<Item = Range<u64>>) {
-        if let Place::Bucket { prefix, cache: Some(cache) } = &self.place {
-            cache.prefetch(&Remote::new(&self.store, prefix, name), ranges);
-        }
+    /// Starts to fetch what `read_into` is about to be asked for. Where some of that is not at hand,
+    /// it returns how many bytes further a reader does well to announce.
+    pub(super) fn prefetch(&self, name: &str, ranges: impl Iterator<Item = Range<u64>>) -> Option<usize> {
+        let Place::Bucket { prefix, cache: Some(cache) } = &self.place else { return None };
+        (!cache.prefetch(&Remote::new(&self.store, prefix, name), ranges)).then(|| cache.read_ahead())
     }
 
     /// The objects under `folder`, sorted.

@@ -37,6 +37,8 @@ pub struct PageReader {
     scratch: Vec<u8>,
     offsets: Vec<u32>,
     pub bytes_read: u64,
+    /// Set when pages had to come from a bucket: how many bytes are worth announcing next.
+    pub read_ahead: Option<usize>,
 }
 
 #[derive(Default)]
@@ -64,6 +66,7 @@ impl PageReader {
             scratch,
             offsets,
             bytes_read: 0,
+            read_ahead: None,
         }
     }
 
@@ -85,8 +88,8 @@ impl PageReader {
         self.wanted_bytes
     }
 
-    /// Reads the wanted pages, in place of those that were read before.
-    pub async fn fetch(&mut self) -> Result<()> {
+    /// Joins neighbours among the wanted pages, and has a bucket start on them.
+    fn prefetch(&mut self) {
         self.wanted.sort_unstable_by_key(|(part, file, range)| (*part, *file, range.start));
         self.wanted.dedup_by(|next, run| {
             let joins = (next.0, next.1) == (run.0, run.1) && next.2.start <= run.2.end + MAX_GAP;
@@ -95,18 +98,29 @@ impl PageReader {
             }
             joins
         });
+        if self.objects.prefetches() {
+            for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+                let name = runs[0].1.of(&self.parts[runs[0].0].name);
+                let advice = self.objects.prefetch(&name, runs.iter().map(|run| run.2.clone()));
+                self.read_ahead = self.read_ahead.or(advice);
+            }
+        }
+    }
+
+    /// The wanted pages are for a later `fetch`, which must want them again.
+    pub fn announce(&mut self) {
+        self.prefetch();
+        self.wanted.clear();
+        self.wanted_bytes = 0;
+    }
+
+    /// Reads the wanted pages, in place of those that were read before.
+    pub async fn fetch(&mut self) -> Result<()> {
+        self.prefetch();
         for &(part, ..) in &self.fetched {
             self.open[part].iter_mut().for_each(|open| open.bytes = None);
         }
         self.fetched.clear();
-        if self.objects.prefetches() {
-            for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-                self.objects.prefetch(
-                    &runs[0].1.of(&self.parts[runs[0].0].name),
-                    runs.iter().map(|run| run.2.clone()),
-                );
-            }
-        }
         let mut filled = 0;
         for runs in self.wanted.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (part, file, start) = (runs[0].0, runs[0].1, filled);
