@@ -19,9 +19,10 @@ mod tests;
 use checker::Checker;
 pub use columns::decode_columns;
 pub use content::{Encoding, Format};
+pub use exposition::scraped;
 pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;
-pub use remote_write::WireHistogram;
+pub use remote_write::{Requests, WireHistogram};
 
 use crate::model::{Interval, Timestamp, WriteBatch};
 

@@ -51,8 +51,39 @@ pub fn parse(line: &str, open_metrics: bool) -> Result<Line<'_>, String> {
     } else if cursor.eat('#') {
         cursor.comment()
     } else {
-        cursor.sample()
+        let labels = cursor.series()?;
+        cursor.readings(labels).map(|(sample, exemplar)| Line::Sample { sample, exemplar })
     }
+}
+
+/// As `parse` for a sample's line, but leaves its series as text, which `parse_series` reads.
+pub fn parse_lazily(line: &str, open_metrics: bool) -> Result<(&str, Reading<'_>, Option<Reading<'_>>), String> {
+    let mut cursor = Cursor { rest: line, open_metrics };
+    cursor.metric_name()?;
+    if cursor.eat('{') {
+        cursor.take(length_of_labels(cursor.rest.as_bytes()).ok_or("the labels have no closing brace")?);
+    }
+    let series = &line[..line.len() - cursor.rest.len()];
+    cursor.readings(Pairs::new()).map(|(sample, exemplar)| (series, sample, exemplar))
+}
+
+pub fn parse_series(series: &str) -> Result<Pairs<'_>, String> {
+    Cursor { rest: series, open_metrics: false }.series()
+}
+
+/// Up to and with the first closing brace outside quotes.
+fn length_of_labels(text: &[u8]) -> Option<usize> {
+    let (mut quoted, mut escaped_at) = (false, usize::MAX);
+    let end = memchr::memchr3_iter(b'"', b'\\', b'}', text).find(|&at| {
+        match text[at] {
+            _ if at == escaped_at => {}
+            b'"' => quoted = !quoted,
+            b'\\' if quoted => escaped_at = at + 1,
+            byte => return byte == b'}' && !quoted,
+        }
+        false
+    });
+    end.map(|at| at + 1)
 }
 
 impl<'t> Cursor<'t> {
@@ -80,30 +111,48 @@ impl<'t> Cursor<'t> {
         }
     }
 
-    fn sample(&mut self) -> Result<Line<'t>, String> {
+    fn series(&mut self) -> Result<Pairs<'t>, String> {
         let mut labels = Pairs::new();
-        if !self.rest.starts_with('{') {
-            labels.push((METRIC_NAME.into(), self.bare_name()?.into()));
-            if !self.rest.starts_with(|c: char| c == '{' || c.is_whitespace()) {
-                return Err(self.expected("a blank or \"{\" after the metric name"));
-            }
+        if let Some(name) = self.metric_name()? {
+            labels.push((METRIC_NAME.into(), name.into()));
         }
+        if self.eat('{') {
+            self.labels(&mut labels)?;
+        }
+        Ok(labels)
+    }
+
+    /// `None` where the name is among the labels.
+    fn metric_name(&mut self) -> Result<Option<&'t str>, String> {
+        if self.rest.starts_with('{') {
+            return Ok(None);
+        }
+        let name = self.bare_name()?;
+        if !self.rest.is_empty() && !self.rest.starts_with(|c: char| c == '{' || c.is_whitespace()) {
+            return Err(self.expected("a blank or \"{\" after the metric name"));
+        }
+        Ok(Some(name))
+    }
+
+    /// What follows the series, to the end of the line.
+    fn readings(&mut self, labels: Pairs<'t>) -> Result<(Reading<'t>, Option<Reading<'t>>), String> {
         let sample = self.reading(labels, self.open_metrics)?;
         let exemplar = match self.eat('#') {
-            true if self.rest.trim_start().starts_with('{') => Some(self.reading(Pairs::new(), true)?),
+            true if self.eat('{') => {
+                let mut labels = Pairs::new();
+                self.labels(&mut labels)?;
+                Some(self.reading(labels, true)?)
+            }
             true => return Err(self.expected("an exemplar after \"#\"")),
             false => None,
         };
         if !self.rest.is_empty() {
             return Err(self.expected("the end of the line"));
         }
-        Ok(Line::Sample { sample, exemplar })
+        Ok((sample, exemplar))
     }
 
-    fn reading(&mut self, mut labels: Pairs<'t>, in_seconds: bool) -> Result<Reading<'t>, String> {
-        if self.eat('{') {
-            self.labels(&mut labels)?;
-        }
+    fn reading(&mut self, labels: Pairs<'t>, in_seconds: bool) -> Result<Reading<'t>, String> {
         let word = self.word();
         let value = parse_float(word).map_err(|_| format!("the value {} is not a number", Excerpt(word)))?;
         self.rest = self.rest.trim_start();

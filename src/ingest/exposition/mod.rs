@@ -1,7 +1,10 @@
 //! What exporters print: Prometheus' text format and OpenMetrics. A line that cannot be read is
 //! refused by its number, and the other lines are kept.
 
+mod families;
 mod line;
+mod messages;
+pub mod scraped;
 
 use std::borrow::Cow;
 

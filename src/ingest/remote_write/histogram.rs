@@ -145,7 +145,7 @@ fn differences(counts: &[f64]) -> Vec<i64> {
     counts.iter().map(|&count| (count - std::mem::replace(&mut previous, count)) as i64).collect()
 }
 
-fn accumulate(deltas: &[i64]) -> Vec<f64> {
+pub fn accumulate(deltas: &[i64]) -> Vec<f64> {
     let mut count = 0;
     let mut next = |delta: &i64| {
         count += i128::from(*delta);

@@ -1,10 +1,13 @@
 //! Prometheus' remote write, 1.0 and 2.0, and the messages that the two have in common.
 
 mod histogram;
+mod requests;
 pub mod v1;
 pub mod v2;
 
 pub use histogram::WireHistogram;
+pub(super) use histogram::accumulate;
+pub use requests::Requests;
 
 use super::IngestError;
 use super::checker::{SentLabels, Series};
@@ -78,9 +81,10 @@ fn read_exemplar(
     series.exemplar(Timestamp(time), value, labels)
 }
 
-/// Prometheus' word for a metric type, from the number that both versions give it.
+/// Prometheus' words for metric types, in the order of the numbers that both versions give them.
+const KINDS: [&str; 8] =
+    ["unknown", "counter", "gauge", "histogram", "gaugehistogram", "summary", "info", "stateset"];
+
 fn kind_name(number: u64) -> &'static str {
-    const NAMES: [&str; 8] =
-        ["unknown", "counter", "gauge", "histogram", "gaugehistogram", "summary", "info", "stateset"];
-    NAMES.get(number as usize).unwrap_or(&NAMES[0])
+    KINDS.get(number as usize).unwrap_or(&KINDS[0])
 }

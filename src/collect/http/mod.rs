@@ -1,0 +1,190 @@
+//! The HTTP client behind scrapes, discovery and forwarding. Secrets in files are read again as they
+//! rotate, and no error shows one.
+
+mod auth;
+mod tls;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Request, Response, redirect};
+use url::Url;
+
+pub use self::auth::{Auth, OAuth2};
+pub use self::tls::{Tls, TlsVersion};
+
+const USER_AGENT: &str = concat!("Luciola/", env!("CARGO_PKG_VERSION"));
+const CERTIFICATE_CHECK_PERIOD: Duration = Duration::from_secs(5);
+const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, PartialEq)]
+pub struct Connection {
+    pub auth: Option<Auth>,
+    pub tls: Tls,
+    pub proxy: Proxy,
+    pub headers: Vec<(HeaderName, Vec<Secret>)>,
+    pub follow_redirects: bool,
+    pub http2: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Secret {
+    Text(String),
+    File(PathBuf),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Proxy {
+    None,
+    FromEnvironment,
+    At { url: Url, except: Option<String>, headers: BTreeMap<String, Vec<String>> },
+}
+
+pub struct Client {
+    connection: Connection,
+    built: Mutex<Option<Built>>,
+    token: auth::TokenCache,
+}
+
+struct Built {
+    client: reqwest::Client,
+    material: tls::Material,
+    checked: Instant,
+}
+
+impl Default for Connection {
+    fn default() -> Connection {
+        let (tls, proxy) = (Tls::default(), Proxy::None);
+        Connection { auth: None, tls, proxy, headers: vec![], follow_redirects: true, http2: true }
+    }
+}
+
+impl Secret {
+    fn read(&self) -> Result<String, String> {
+        const MAX_BYTES: u64 = 4 << 20;
+        let text = match self {
+            Secret::Text(text) => return Ok(text.clone()),
+            Secret::File(path) => std::fs::File::open(path)
+                .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_BYTES)))
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        };
+        Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    }
+}
+
+impl Connection {
+    pub fn check_files(&self) -> Result<(), String> {
+        self.build(&self.tls.material()?)?;
+        let of_auth = self.auth.iter().flat_map(Auth::secrets);
+        of_auth.chain(self.headers.iter().flat_map(|header| &header.1)).try_for_each(|secret| secret.read().map(drop))
+    }
+
+    fn build(&self, material: &tls::Material) -> Result<reqwest::Client, String> {
+        let builder = reqwest::Client::builder()
+            .use_preconfigured_tls(self.tls.client_config(material, self.http2)?)
+            .user_agent(USER_AGENT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_CONNECTION_LIFE)
+            .referer(false)
+            .redirect(if self.follow_redirects { redirect::Policy::default() } else { redirect::Policy::none() });
+        let builder = match &self.proxy {
+            Proxy::None => builder.no_proxy(),
+            Proxy::FromEnvironment => builder,
+            Proxy::At { url, except, headers } => {
+                let mut extra = HeaderMap::new();
+                for (name, value) in headers.iter().flat_map(|(name, values)| values.iter().map(move |v| (name, v))) {
+                    extra.append(HeaderName::try_from(name).map_err(|e| e.to_string())?, sensitive(value)?);
+                }
+                let proxy = reqwest::Proxy::all(url.clone()).map_err(describe)?.headers(extra);
+                builder.proxy(proxy.no_proxy(except.as_deref().and_then(reqwest::NoProxy::from_string)))
+            }
+        };
+        builder.build().map_err(describe)
+    }
+}
+
+impl Client {
+    /// Reads no file yet: one that is missing fails each request until it is there.
+    pub fn new(connection: Connection) -> Client {
+        Client { token: auth::TokenCache::new(connection.auth.as_ref()), connection, built: Mutex::default() }
+    }
+
+    /// Any status is a reply.
+    pub async fn send(&self, mut request: Request) -> Result<Response, String> {
+        if let Some(auth) = &self.connection.auth {
+            request.headers_mut().insert(AUTHORIZATION, sensitive(&auth.header(&self.token).await?)?);
+        }
+        self.send_without_auth(request).await
+    }
+
+    async fn send_without_auth(&self, mut request: Request) -> Result<Response, String> {
+        for (name, values) in &self.connection.headers {
+            request.headers_mut().remove(name);
+            for value in values {
+                request.headers_mut().append(name, sensitive(&value.read()?)?);
+            }
+        }
+        self.current()?.execute(request).await.map_err(describe)
+    }
+
+    fn current(&self) -> Result<reqwest::Client, String> {
+        let mut built = self.built.lock();
+        if let Some(built) = built.as_ref().filter(|built| built.checked.elapsed() < CERTIFICATE_CHECK_PERIOD) {
+            return Ok(built.client.clone());
+        }
+        let material = self.connection.tls.material()?;
+        let client = match built.as_ref().filter(|built| built.material == material) {
+            Some(built) => built.client.clone(),
+            None => self.connection.build(&material)?,
+        };
+        *built = Some(Built { client: client.clone(), material, checked: Instant::now() });
+        Ok(client)
+    }
+}
+
+fn sensitive(text: &str) -> Result<HeaderValue, String> {
+    let mut value = HeaderValue::try_from(text.trim()).map_err(|_| "a header's value has a line break in it")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// A request with the credentials that `url` may hold moved into a header.
+pub fn request(method: reqwest::Method, url: &Url) -> Result<Request, String> {
+    let mut request = Request::new(method, without_credentials(url));
+    if !url.username().is_empty() || url.password().is_some() {
+        let plain = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+        let header = auth::basic(&plain(url.username()), &plain(url.password().unwrap_or_default()));
+        request.headers_mut().insert(AUTHORIZATION, sensitive(&header)?);
+    }
+    Ok(request)
+}
+
+pub fn without_credentials(url: &Url) -> Url {
+    let mut url = url.clone();
+    let _ = (url.set_username(""), url.set_password(None));
+    url
+}
+
+pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
+    let mut body = vec![];
+    while let Some(piece) = response.chunk().await.map_err(describe)? {
+        if body.len() + piece.len() > limit {
+            return Err(format!("the reply is over the limit of {limit} bytes"));
+        }
+        body.extend_from_slice(&piece);
+    }
+    Ok(body)
+}
+
+/// With its causes, and without its URL, which may hold a secret.
+pub fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let mut causes: Vec<_> = causes.map(|cause| cause.to_string()).collect();
+    causes.dedup();
+    causes.join(": ")
+}
