@@ -1,0 +1,72 @@
+//! Targets and monitors from a Kubernetes API server. Objects are `mirror`ed, and the targets are
+//! worked out afresh from the mirrors when one changes.
+
+mod client;
+mod endpoints;
+mod meta;
+mod mirror;
+mod monitors;
+mod objects;
+mod roles;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use self::mirror::{Kind, Watch};
+pub use self::mirror::Mirrors;
+pub use self::monitors::watch_monitors;
+use self::roles::Snapshot;
+use super::Collector;
+use super::config::{Kubernetes, Role};
+use super::feed::Publisher;
+use crate::model::Labels;
+
+const LEAST_PAUSE: Duration = Duration::from_millis(500);
+/// After working targets out, rest this many times as long, so that churn cannot take a core.
+const REST_FACTOR: u32 = 50;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+const NODES: Kind = Kind { group: "", plural: "nodes", is_namespaced: false };
+const NAMESPACES: Kind = Kind { group: "", plural: "namespaces", is_namespaced: false };
+const PODS: Kind = Kind { group: "", plural: "pods", is_namespaced: true };
+const SERVICES: Kind = Kind { group: "", plural: "services", is_namespaced: true };
+const ENDPOINTS: Kind = Kind { group: "", plural: "endpoints", is_namespaced: true };
+const SLICES: Kind = Kind { group: "discovery.k8s.io", plural: "endpointslices", is_namespaced: true };
+const INGRESSES: Kind = Kind { group: "networking.k8s.io", plural: "ingresses", is_namespaced: true };
+
+pub async fn discover(collector: &Collector, settings: Kubernetes, found: Publisher<Labels>) {
+    let Kubernetes { api, role, namespaces, selectors, attach } = settings;
+    let mut watch = Watch::new(collector, api, &namespaces).await;
+    let joins = matches!(role, Role::Endpoints | Role::EndpointSlice);
+    let selector = |of: Role, also: bool| (of == role || also).then(|| selectors.get(&of).cloned().unwrap_or_default());
+    let nodes = watch.view(NODES, selector(Role::Node, attach.node && (joins || role == Role::Pod)));
+    let namespaces = watch.view(NAMESPACES, (attach.namespace && role != Role::Node).then(Default::default));
+    let pods = watch.view(PODS, selector(Role::Pod, joins));
+    let services = watch.view(SERVICES, selector(Role::Service, joins));
+    let endpoints = watch.view(ENDPOINTS, selector(Role::Endpoints, false));
+    let slices = watch.view(SLICES, selector(Role::EndpointSlice, false));
+    let ingresses = watch.view(INGRESSES, selector(Role::Ingress, false));
+    let snapshot = || {
+        Some(Snapshot {
+            attach,
+            nodes: nodes.snapshot()?,
+            namespaces: namespaces.snapshot()?,
+            pods: pods.snapshot()?,
+            services: services.snapshot()?,
+            endpoints: endpoints.snapshot()?,
+            slices: slices.snapshot()?,
+            ingresses: ingresses.snapshot()?,
+        })
+    };
+    loop {
+        if let Some(snapshot) = snapshot() {
+            let start = Instant::now();
+            if let Ok(targets) = tokio::task::spawn_blocking(move || snapshot.targets(role)).await {
+                found.publish(targets);
+            }
+            sleep((start.elapsed() * REST_FACTOR).clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
+        }
+        watch.changed().await;
+    }
+}

@@ -1,0 +1,61 @@
+//! The collector: finds targets, scrapes them, and hands on remote write requests. It may call
+//! `ingest` and `model`.
+//!
+//! A `config` becomes a `Scraper`, which keeps a `pool` for each job. A pool turns what `discovery`
+//! finds into `target`s, and runs a `scrape` loop for each. What they read goes to an `Outlet`: the
+//! server's own write path, or the queue in `forward`.
+
+mod config;
+mod counters;
+mod discovery;
+mod feed;
+mod forward;
+mod http;
+mod kubernetes;
+mod pool;
+mod relabel;
+mod reload;
+mod scrape;
+mod scraper;
+mod status;
+mod target;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::config::{Config, MAX_FILE_BYTES, Problem, load_targets, survey};
+pub use self::counters::Counters;
+pub use self::forward::{Forwarder, Receiver};
+pub use self::reload::ConfigFile;
+pub use self::scraper::Scraper;
+pub use self::status::{TargetFilter, Targets};
+use crate::model::LabelsRef;
+
+/// Where a scraper's samples go.
+#[async_trait::async_trait]
+pub trait Outlet: Send + Sync {
+    /// Takes a remote write 1.0 request, uncompressed. An error means that it is lost.
+    async fn write(&self, request: Vec<u8>) -> Result<(), String>;
+
+    /// Whether it is for this process to scrape the target with these labels. Asked before each scrape.
+    fn takes(&self, _target: LabelsRef) -> bool {
+        true
+    }
+}
+
+/// What the scrapers of one process share.
+pub struct Collector {
+    pub counters: Counters,
+    mirrors: kubernetes::Mirrors,
+    large_bodies: scrape::LargeBodies,
+    stop: CancellationToken,
+}
+
+impl Collector {
+    /// After `stop` nothing is scraped, and no series is marked stale: a restart leaves no gap.
+    pub fn new(stop: CancellationToken) -> Arc<Collector> {
+        let (counters, mirrors, large_bodies) = Default::default();
+        Arc::new(Collector { counters, mirrors, large_bodies, stop })
+    }
+}

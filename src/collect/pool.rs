@@ -1,0 +1,124 @@
+//! One job at work: follows its discovery, and keeps a scrape loop for each target.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::config::Job;
+use super::discovery;
+use super::feed::{Complaint, Feeds, Task};
+use super::http::Client;
+use super::scrape::{Loop, Order, Site, Slot};
+use super::target::Target;
+use crate::model::{Interval, Labels};
+
+/// Where `keep_dropped_targets` is not set.
+const DROPPED_TARGETS_SHOWN: usize = 1000;
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Pool {
+    job: watch::Sender<Arc<Job>>,
+    members: Arc<Mutex<Option<Arc<Members>>>>,
+    _task: Task,
+}
+
+/// What the pool holds, for its status.
+pub struct Members {
+    pub job: Arc<Job>,
+    pub active: Vec<Arc<Slot>>,
+    pub dropped: Vec<Labels>,
+    pub dropped_count: usize,
+}
+
+/// What the rules made of each set of labels that discovery found.
+type Outcomes = HashMap<Labels, Result<Option<Arc<Target>>, String>>;
+
+impl Pool {
+    pub fn start(site: Arc<Site>, job: Arc<Job>) -> Pool {
+        let ((job, jobs), members) = (watch::channel(job), Arc::default());
+        Pool { job, _task: Task::spawn(run(site, jobs, Arc::clone(&members))), members }
+    }
+
+    pub fn reload(&self, job: &Arc<Job>) {
+        if **self.job.borrow() != **job {
+            self.job.send_replace(job.clone());
+        }
+    }
+
+    pub fn members(&self) -> Option<Arc<Members>> {
+        self.members.lock().clone()
+    }
+}
+
+async fn run(site: Arc<Site>, mut jobs: watch::Receiver<Arc<Job>>, members: Arc<Mutex<Option<Arc<Members>>>>) {
+    let (mut feeds, mut loops) = (Feeds::new(), Loops::default());
+    loop {
+        let job = jobs.borrow_and_update().clone();
+        let (client, mut outcomes) = (Arc::new(Client::new(job.connection.clone())), Outcomes::default());
+        feeds.set(&job.discovery, |settings, found| discovery::run(site.collector.clone(), settings, found));
+        loop {
+            let ((found, is_complete), own) = (feeds.current(), job.clone());
+            let resolving = tokio::task::spawn_blocking(move || (resolve(&own, &found, outcomes), found));
+            let Ok((resolved, found)) = resolving.await else { return };
+            outcomes = resolved;
+            let now = loops.set(&site, (&job, &client), found.iter().map(|found| (found, &outcomes[found])), is_complete);
+            *members.lock() = Some(Arc::new(now));
+            tokio::time::sleep(LEAST_PAUSE).await;
+            tokio::select! {
+                changed = jobs.changed() => if changed.is_ok() { break } else { return },
+                () = feeds.changed() => {}
+            }
+        }
+    }
+}
+
+fn resolve(job: &Arc<Job>, found: &[Labels], mut before: Outcomes) -> Outcomes {
+    let fresh = |found| Target::resolve(job, found).map(|target| target.map(Arc::new));
+    found.iter().map(|found| (found.clone(), before.remove(found).unwrap_or_else(|| fresh(found)))).collect()
+}
+
+#[derive(Default)]
+struct Loops {
+    running: HashMap<(Labels, String, Interval), Loop>,
+    complaint: Complaint,
+}
+
+impl Loops {
+    /// No loop ends unless the list `is_complete`.
+    fn set<'a>(
+        &mut self,
+        site: &Arc<Site>,
+        (job, client): (&Arc<Job>, &Arc<Client>),
+        outcomes: impl Iterator<Item = (&'a Labels, &'a Result<Option<Arc<Target>>, String>)>,
+        is_complete: bool,
+    ) -> Members {
+        let (mut wanted, mut dropped, mut fault) = (HashMap::default(), vec![], None);
+        for (found, outcome) in outcomes {
+            match outcome {
+                Ok(Some(target)) => _ = wanted.entry((target.labels.clone(), target.url.clone(), target.interval)).or_insert(target),
+                Ok(None) => dropped.push(found.clone()),
+                Err(cause) => _ = fault.get_or_insert((found.get("__address__"), cause)),
+            }
+        }
+        if let Some((address, cause)) = fault {
+            site.collector.counters.discovery_failures.inc();
+            let address = address.rsplit('@').next().unwrap_or_default();
+            self.complaint.make(format!("job {:?} leaves out the target {address:?}: {cause}", job.name));
+        }
+        let limits = &job.settings.limits;
+        let exceeded = limits.targets.filter(|limit| wanted.len() > *limit);
+        let refusal = exceeded.map(|limit| format!("target_limit exceeded ({} targets, limit {limit})", wanted.len()));
+        self.running.retain(|key, _| !is_complete || wanted.contains_key(key));
+        for (key, target) in wanted {
+            let order = Order { target: target.clone(), client: client.clone(), refusal: refusal.clone() };
+            self.running.entry(key).or_insert_with(|| Loop::start(site, order.clone())).slot.change(order);
+        }
+        let dropped_count = dropped.len();
+        dropped.truncate(limits.dropped_targets.unwrap_or(DROPPED_TARGETS_SHOWN));
+        let active = self.running.values().map(|running| running.slot.clone()).collect();
+        Members { job: job.clone(), active, dropped, dropped_count }
+    }
+}

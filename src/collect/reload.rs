@@ -1,0 +1,55 @@
+//! The file behind `--scrape-config`, which is read again when it changes, on SIGHUP and on request.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::feed::Complaint;
+use super::{Collector, Config, Problem, Scraper};
+
+const CHECK_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct ConfigFile {
+    path: PathBuf,
+    collector: Arc<Collector>,
+    scraper: Arc<Scraper>,
+    /// Held through a reload, so that an older text cannot overtake a newer.
+    complaint: tokio::sync::Mutex<Complaint>,
+}
+
+impl ConfigFile {
+    /// `scraper` runs what the file held at the start.
+    pub fn watch(path: PathBuf, collector: &Arc<Collector>, scraper: Arc<Scraper>) -> std::io::Result<Arc<ConfigFile>> {
+        announce(&scraper.config());
+        let file = Arc::new(ConfigFile { path, collector: collector.clone(), scraper, complaint: Default::default() });
+        let (mut hangup, watched) = (signal(SignalKind::hangup())?, file.clone());
+        tokio::spawn(collector.stop.clone().run_until_cancelled_owned(async move {
+            loop {
+                let _ = tokio::time::timeout(CHECK_PERIOD, hangup.recv()).await;
+                let _ = watched.reload().await;
+            }
+        }));
+        Ok(file)
+    }
+
+    /// A file that is broken leaves everything running as it was.
+    pub async fn reload(&self) -> Result<(), Problem> {
+        let mut complaint = self.complaint.lock().await;
+        let loaded = tokio::task::block_in_place(|| Config::load(&self.path));
+        self.collector.counters.broken_config.set(loaded.is_err().into());
+        let config = loaded.inspect_err(|problem| complaint.make(format!("scraping goes on as before: {problem}")))?;
+        complaint.withdraw();
+        if config.digest != self.scraper.config().digest {
+            announce(&config);
+            self.scraper.reload(Arc::new(config));
+        }
+        Ok(())
+    }
+}
+
+fn announce(config: &Config) {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    tracing::info!(jobs = config.jobs.len(), "read the scrape configuration");
+}

@@ -1,0 +1,209 @@
+//! The loop that scrapes one target.
+//!
+//! Its ticks depend only on the clock and the target's labels. So a restart, a reload or a move to
+//! another node keeps the rhythm, and two nodes that both scrape a target write the same times.
+
+mod classic;
+mod fetch;
+mod labelling;
+mod series;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use self::fetch::LargeBodies;
+use self::fetch::{Body, Failure};
+use self::series::{Series, Tally};
+use super::discovery::duration;
+use super::http::Client;
+use super::target::Target;
+use super::{Collector, Outlet};
+use crate::ingest::Requests;
+use crate::model::{Interval, Labels, Timestamp};
+
+/// A scrape that starts this soon after its tick, and within 1% of its interval, gets the tick's
+/// time. Even times compress better.
+const TOLERANCE: Interval = Interval(100);
+/// A larger body is read on a thread that serves no sockets.
+const SMALL_BODY_BYTES: usize = 256 << 10;
+
+/// What the loops of one scraper share.
+pub struct Site {
+    pub collector: Arc<Collector>,
+    pub outlet: Arc<dyn Outlet>,
+    /// How many loops scrape each pair of labels and URL.
+    scraped: Mutex<HashMap<(Labels, String), usize>>,
+}
+
+#[derive(Clone)]
+pub struct Order {
+    /// Its labels, URL and interval stay the same for the life of a loop.
+    pub target: Arc<Target>,
+    pub client: Arc<Client>,
+    /// Why scrapes are to fail without being tried.
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Report {
+    pub time: Timestamp,
+    pub seconds: f64,
+    pub error: Option<String>,
+}
+
+pub struct Slot(Mutex<State>);
+
+struct State {
+    order: Order,
+    is_removed: bool,
+    last: Option<Report>,
+}
+
+/// When it is dropped, the target's series are marked stale at its next tick.
+pub struct Loop {
+    pub slot: Arc<Slot>,
+    site: Arc<Site>,
+}
+
+impl Site {
+    pub fn new(collector: Arc<Collector>, outlet: Arc<dyn Outlet>) -> Site {
+        Site { collector, outlet, scraped: Mutex::default() }
+    }
+
+    async fn write(&self, requests: Requests) {
+        let mut outcome = Ok(());
+        for request in requests.finish() {
+            let bytes = request.len() as u64;
+            if outcome.is_ok() {
+                outcome = self.outlet.write(request).await;
+            }
+            if let Err(cause) = &outcome {
+                tracing::debug!(cause, "lost a scrape");
+                self.collector.counters.lost_bytes.inc_by(bytes);
+            }
+        }
+    }
+}
+
+impl Slot {
+    pub fn change(&self, order: Order) {
+        self.0.lock().order = order;
+    }
+
+    pub fn status(&self) -> (Arc<Target>, Option<Report>) {
+        let state = self.0.lock();
+        (state.order.target.clone(), state.last.clone())
+    }
+
+    fn order(&self) -> (Order, bool) {
+        let state = self.0.lock();
+        (state.order.clone(), state.is_removed)
+    }
+}
+
+fn identity(target: &Target) -> (Labels, String) {
+    (target.labels.clone(), target.url.clone())
+}
+
+impl Loop {
+    pub fn start(site: &Arc<Site>, order: Order) -> Loop {
+        *site.scraped.lock().entry(identity(&order.target)).or_default() += 1;
+        let slot = Arc::new(Slot(Mutex::new(State { order, is_removed: false, last: None })));
+        tokio::spawn(site.collector.stop.clone().run_until_cancelled_owned(run(site.clone(), slot.clone())));
+        Loop { slot, site: site.clone() }
+    }
+}
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        let (key, mut scraped) = (identity(&self.slot.status().0), self.site.scraped.lock());
+        if let Some(others @ 1..) = scraped.remove(&key).map(|count| count - 1) {
+            scraped.insert(key, others);
+        }
+        self.slot.0.lock().is_removed = true;
+    }
+}
+
+async fn run(site: Arc<Site>, slot: Arc<Slot>) {
+    let (mut series, mut last) = (Series::default(), Timestamp::now());
+    let clock = Clock::of(&slot.status().0);
+    loop {
+        let tick = clock.tick_after(last.clamp(Timestamp::now() - clock.interval, Timestamp::now() + clock.interval));
+        tokio::time::sleep(duration(tick - Timestamp::now())).await;
+        let skipped = ((tick - std::mem::replace(&mut last, tick)).0 - 1) / clock.interval.0;
+        let (order, is_removed) = slot.order();
+        if is_removed {
+            // Another loop may have taken the same series over.
+            if !site.scraped.lock().contains_key(&identity(&order.target)) {
+                site.write(series.end(tick)).await;
+            }
+            return;
+        }
+        if !site.outlet.takes(order.target.labels.view()) {
+            (series, slot.0.lock().last) = (Series::default(), None);
+            continue;
+        }
+        site.collector.counters.missed_scrapes.inc_by(skipped.max(0) as u64);
+        // Boxed, so that a loop that sleeps holds no room for a scrape.
+        let report = Box::pin(scrape(&site, &order, &mut series, clock.time_of(tick))).await;
+        slot.0.lock().last = Some(report);
+    }
+}
+
+async fn scrape(site: &Site, order: &Order, series: &mut Series, time: Timestamp) -> Report {
+    let (start, target, large) = (Instant::now(), &order.target, &site.collector.large_bodies);
+    let fetched = match &order.refusal {
+        Some(refusal) => Err(Failure::from(refusal.clone())),
+        None => fetch::fetch(&order.client, target, large).await,
+    };
+    let read = |series: &mut Series, body: &Body| series.read(target, body.syntax, &body.bytes, time);
+    let (mut requests, tally, error) = match fetched {
+        Ok(body) if body.bytes.len() <= SMALL_BODY_BYTES => read(series, &body),
+        Ok(body) => {
+            let _turn = large.turn().await;
+            tokio::task::block_in_place(|| read(series, &body))
+        }
+        Err(Failure { cause, is_too_large }) => {
+            (series.fail(time), Tally { body_bytes: if is_too_large { -1 } else { 0 }, ..Tally::default() }, Some(cause))
+        }
+    };
+    let (report, counters) = (Report { time, seconds: start.elapsed().as_secs_f64(), error }, &site.collector.counters);
+    series.report(target, &report, &tally, &mut requests);
+    counters.scrapes.inc();
+    match &report.error {
+        None => _ = counters.samples.inc_by(tally.kept as u64),
+        Some(cause) => {
+            counters.failed_scrapes.inc();
+            tracing::debug!(target = %target.labels, cause, "a scrape failed");
+        }
+    }
+    site.write(requests).await;
+    report
+}
+
+struct Clock {
+    interval: Interval,
+    phase: i64,
+}
+
+impl Clock {
+    fn of(target: &Target) -> Clock {
+        let phase = xxh3_64(target.labels.view().encoded()) % target.interval.0 as u64;
+        Clock { interval: target.interval, phase: phase as i64 }
+    }
+
+    fn tick_after(&self, time: Timestamp) -> Timestamp {
+        time + Interval(self.interval.0 - (time.0 - self.phase).rem_euclid(self.interval.0))
+    }
+
+    fn time_of(&self, tick: Timestamp) -> Timestamp {
+        let now = Timestamp::now();
+        if now - tick <= TOLERANCE.min(Interval(self.interval.0 / 100)) { tick } else { now }
+    }
+}

@@ -1,0 +1,76 @@
+//! One configuration at work: a pool for each of its jobs and for each job of its monitors.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::config::{Config, Job};
+use super::feed::{Feeds, Task};
+use super::pool::Pool;
+use super::scrape::Site;
+use super::status::{TargetFilter, Targets};
+use super::{Collector, Outlet, kubernetes};
+
+type Pools = Arc<Mutex<BTreeMap<String, Pool>>>;
+
+/// When it is dropped, its series are marked stale.
+pub struct Scraper {
+    config: watch::Sender<Arc<Config>>,
+    site: Arc<Site>,
+    pools: Pools,
+    _task: Task,
+}
+
+impl Scraper {
+    pub fn start(collector: &Arc<Collector>, config: Arc<Config>, outlet: Arc<dyn Outlet>) -> Scraper {
+        let (site, pools) = (Arc::new(Site::new(collector.clone(), outlet)), Pools::default());
+        let (config, configs) = watch::channel(config);
+        Scraper { config, _task: Task::spawn(keep_pools(site.clone(), configs, pools.clone())), site, pools }
+    }
+
+    /// Targets that stay keep their rhythm, and series that end are marked stale.
+    pub fn reload(&self, config: Arc<Config>) {
+        self.config.send_replace(config);
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    /// Of the active targets, only those that this process scrapes.
+    pub fn targets(&self, filter: &TargetFilter) -> Targets {
+        let members: Vec<_> = self.pools.lock().values().map(Pool::members).collect();
+        let mut targets = Targets::default();
+        members.iter().flatten().for_each(|members| targets.add(members, filter, &*self.site.outlet));
+        targets
+    }
+}
+
+async fn keep_pools(site: Arc<Site>, mut configs: watch::Receiver<Arc<Config>>, pools: Pools) {
+    let mut monitors = Feeds::new();
+    loop {
+        let config = configs.borrow_and_update().clone();
+        monitors.set(&config.monitors, |settings, found| kubernetes::watch_monitors(site.collector.clone(), settings, found));
+        let (monitored, is_complete): (Vec<Arc<Job>>, _) = monitors.current();
+        set_jobs(&site, &mut pools.lock(), monitored.iter().chain(&config.jobs), is_complete);
+        tokio::select! {
+            changed = configs.changed() => if changed.is_err() { return },
+            () = monitors.changed() => {}
+        }
+    }
+}
+
+fn set_jobs<'a>(
+    site: &Arc<Site>,
+    pools: &mut BTreeMap<String, Pool>,
+    jobs: impl Iterator<Item = &'a Arc<Job>>,
+    is_complete: bool,
+) {
+    let jobs: BTreeMap<_, _> = jobs.map(|job| (&job.name, job)).collect();
+    pools.retain(|name, _| !is_complete || jobs.contains_key(name));
+    for (name, job) in jobs {
+        pools.entry(name.clone()).or_insert_with(|| Pool::start(site.clone(), job.clone())).reload(job);
+    }
+}
