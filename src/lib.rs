@@ -2,13 +2,14 @@
 //!
 //! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
 //! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
-//! calls only those after it in this order: `cli`, `api`, `cluster`, `sql`, `promql` and `ingest`, `storage`, `model`.
+//! calls only those after it in this order: `cli`, `api`, `cluster`, `collect`, `sql`, `promql` and `ingest`, `storage`, `model`.
 //!
 //! The product is the `luciola` binary: this library offers nothing but its entry point.
 
 mod api;
 mod cli;
 mod cluster;
+mod collect;
 mod ingest;
 mod model;
 mod promql;

@@ -125,15 +125,22 @@ pub async fn expose(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<R
     app.access.authenticate(&headers)?.require(None, Role::Read)?;
     let workspaces = app.store.workspaces();
     let usages: Vec<_> = workspaces.iter().map(|workspace| workspace.usage()).collect();
+    page(app.metrics.started, |ours| {
+        app.metrics.register(ours);
+        register_usage(ours, &usages);
+        register_workspaces(ours, &app, &workspaces, &usages);
+        register_cluster(ours, &app);
+        gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
+        gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
+        app.cluster.scrapers().iter().for_each(|scrapers| scrapers.collector.counters.register(ours));
+    })
+}
+
+/// The process's metrics, and those that `register` adds under our prefix.
+pub fn page(started: Timestamp, register: impl FnOnce(&mut Registry)) -> Result<Response> {
     let mut registry = Registry::default();
-    register_process(&mut registry, app.metrics.started);
-    let ours = registry.sub_registry_with_prefix("luciola");
-    app.metrics.register(ours);
-    register_usage(ours, &usages);
-    register_workspaces(ours, &app, &workspaces, &usages);
-    register_cluster(ours, &app);
-    gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
-    gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
+    register_process(&mut registry, started);
+    register(registry.sub_registry_with_prefix("luciola"));
     let mut page = String::new();
     text::encode(&mut page, &registry).map_err(|error: fmt::Error| ApiError::Internal(error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response())

@@ -9,6 +9,7 @@ mod access;
 mod admin;
 mod answer;
 mod body;
+mod collector;
 mod connection;
 mod error;
 mod federate;
@@ -26,6 +27,7 @@ mod remote_read;
 mod reply;
 mod routes;
 mod scope;
+mod scrapers;
 mod sql;
 mod status;
 mod tls;
@@ -38,6 +40,7 @@ use tokio::net::TcpListener;
 
 use self::access::Access;
 pub use self::access::{Role, Token};
+pub use self::collector::CollectorApp;
 pub use self::tls::Tls;
 use crate::cluster::Cluster;
 use crate::ingest::Limits;
@@ -55,6 +58,7 @@ pub struct App {
     readers: readers::Readers,
     writes: write::Admission,
     metrics: metrics::Metrics,
+    scrape_config: std::sync::OnceLock<Arc<crate::collect::ConfigFile>>,
 }
 
 impl App {
@@ -70,7 +74,18 @@ impl App {
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
         let engine = Arc::new(engine);
         let sql = crate::sql::Engine::new(engine.clone())?;
-        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, writes, metrics }))
+        Ok(Arc::new(App {
+            store,
+            cluster,
+            access,
+            engine,
+            sql,
+            memory,
+            readers,
+            writes,
+            metrics,
+            scrape_config: Default::default(),
+        }))
     }
 
     pub fn store(&self) -> &Store {

@@ -17,8 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, sql, status, workspaces,
-    write,
+    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, scrapers, sql, status,
+    workspaces, write,
 };
 
 const INDEX: &str = concat!(
@@ -33,6 +33,7 @@ Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
         /api/v1/admin/tables  /api/v1/admin/tables/NAME  /api/v1/admin/quarantine
+Scrape  /api/v1/targets  /api/v1/admin/scrapers  /api/v1/admin/scrapers/NAME  /-/reload
 Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
 "
@@ -57,6 +58,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/", get(INDEX))
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
+        .route("/-/reload", post_or_put(scrapers::reload).route_layer(from_fn(origin::refuse_other_origins)))
         .route("/metrics", get(metrics::expose))
         .route("/api/v1/cluster", get(workspaces::members))
         .route("/api/v1/workspaces", get(workspaces::list))
@@ -113,6 +115,9 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
         .route("/api/v1/admin/quarantine", post_or_put(admin::quarantine).delete(admin::release))
+        .route("/api/v1/targets", get(scrapers::targets))
+        .route("/api/v1/admin/scrapers", get(scrapers::list))
+        .route("/api/v1/admin/scrapers/{name}", post_or_put(scrapers::put).delete(scrapers::delete))
         .route("/api/v1/admin/tables", get(sql::list_tables))
         .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }

@@ -27,6 +27,18 @@ fn memory_in(read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
     limits.into_iter().min()
 }
 
+/// Each scraped target holds a connection, and a process usually starts with room for 1,024.
+pub fn allow_many_open_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls touch nothing but `limit`, which outlives them.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

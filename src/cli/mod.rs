@@ -1,7 +1,9 @@
 //! The commands, their flags, and the wiring of a server from its parts. It may call every other
 //! module.
 
+mod check;
 mod client;
+mod collect;
 mod config;
 mod copy;
 mod demo;
@@ -33,6 +35,10 @@ enum Command {
     Serve(options::Serve),
     /// Run the database with a generated GPU fleet, its history and live samples
     Demo(demo::Demo),
+    /// Scrape as a prometheus.yml says, and forward the samples through a queue on disk
+    Collect(collect::Collect),
+    /// Check configuration files, and name the file, line and cause of each fault
+    Check(check::Check),
     /// Run a PromQL query on a server and print a table
     Query(query::Query),
     /// Run SQL on a server, at once or at a prompt
@@ -51,6 +57,8 @@ pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(options) => start_logging(LevelFilter::INFO).and_then(|()| server::serve(options)),
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
+        Command::Collect(options) => start_logging(LevelFilter::INFO).and_then(|()| collect::run(options)),
+        Command::Check(options) => check::run(options),
         Command::Copy(options) => copy::run(options),
         Command::Verify(options) => verify::run(options),
         Command::Query(options) => query::run(options),

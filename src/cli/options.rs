@@ -11,6 +11,7 @@ use clap::builder::BoolishValueParser;
 
 use super::config::Config;
 use super::machine;
+use crate::collect;
 use crate::model::Interval;
 use crate::promql::EngineOptions;
 use crate::storage::{Location, Period, StoreOptions};
@@ -75,9 +76,10 @@ pub struct ServerOptions {
     /// Flush samples to Parquet when they take this much memory [default: a share of --memory]
     #[arg(long, env = "LUCIOLA_FLUSH_SIZE", value_name = "SIZE", value_parser = size)]
     flush_size: Option<usize>,
+    /// A prometheus.yml whose targets to scrape into the default workspace. It is read again when it changes
+    #[arg(long, env = "LUCIOLA_SCRAPE_CONFIG", value_name = "FILE")]
+    scrape_config: Option<PathBuf>,
 
-    #[arg(long, env = "LUCIOLA_SCRAPE_CONFIG", hide = true)]
-    scrape_config: Option<String>,
     #[arg(long, env = "LUCIOLA_RULES", hide = true, num_args = 1..)]
     rules: Vec<String>,
     #[arg(long, env = "LUCIOLA_ALERTMANAGER", hide = true, num_args = 1..)]
@@ -94,6 +96,7 @@ pub struct Settings {
     pub distribute_above: u64,
     pub config: Config,
     pub config_file: Option<PathBuf>,
+    pub scrape_config: Option<(PathBuf, collect::Config)>,
     pub store: StoreOptions,
     pub engine: EngineOptions,
 }
@@ -148,6 +151,10 @@ impl ServerOptions {
         store.max_active_series = self.max_active_series.map_or(store.max_active_series, usize::from);
         let ServerOptions { listen, flight_listen, advertise, distribute_above, config: config_file, .. } =
             self;
+        let scrape_config = self
+            .scrape_config
+            .map(|path| collect::Config::load(&path).map(|read| (path, read)))
+            .transpose()?;
         let cache_bytes = self.cache_size as u64;
         Ok(Settings {
             data,
@@ -158,6 +165,7 @@ impl ServerOptions {
             distribute_above,
             config,
             config_file,
+            scrape_config,
             store,
             engine,
         })
@@ -166,7 +174,6 @@ impl ServerOptions {
     /// These flags are reserved, so that neither they nor their variables are ignored in silence.
     fn refuse_what_is_not_built(&self) -> Result<()> {
         let reserved = [
-            (self.scrape_config.is_some(), "scrape-config", "scraping"),
             (!self.rules.is_empty(), "rules", "rules"),
             (!self.alertmanager.is_empty(), "alertmanager", "alerting"),
         ];
@@ -187,7 +194,7 @@ pub fn folder(text: &str) -> Result<PathBuf> {
 }
 
 /// `HOST:PORT`, or `:PORT` for every interface, as Prometheus has it.
-fn address(text: &str) -> Result<SocketAddr> {
+pub fn address(text: &str) -> Result<SocketAddr> {
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
     let addresses = text.to_socket_addrs().context("expected HOST:PORT, such as 127.0.0.1:9090")?;
     addresses.min_by_key(SocketAddr::is_ipv6).context("the host has no address")
@@ -206,7 +213,7 @@ pub fn duration(text: &str) -> Result<Interval> {
     Period::try_from(text.to_owned()).map(|period| period.0).map_err(|cause| anyhow!(cause))
 }
 
-fn size(text: &str) -> Result<usize> {
+pub fn size(text: &str) -> Result<usize> {
     match text.trim().parse::<bytesize::ByteSize>() {
         Ok(size) if size.0 > 0 => Ok(usize::try_from(size.0)?),
         _ => bail!("expected a size such as 512MiB or 8GB"),

@@ -38,6 +38,7 @@ pub fn serve(options: Serve) -> Result<()> {
 
 /// Opens a server, lends it to `work`, and closes its store whatever came of that.
 pub fn run(settings: Settings, work: impl AsyncFnOnce(Server) -> Result<()>) -> Result<()> {
+    super::machine::allow_many_open_files();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("luciola-io")
         .enable_all()
@@ -89,6 +90,7 @@ async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<
         distribute_above,
         config,
         config_file,
+        scrape_config,
         store: mut options,
         ..
     } = settings;
@@ -110,6 +112,7 @@ async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<
     let app = App::new(store.clone(), Cluster::start(store, members, memory), engine, memory)?;
     app.share_queries(distribute_above);
     app.access().set_tokens(config.tokens);
+    app.start_scrapers(scrape_config)?;
     if let Some(path) = config_file.filter(|_| !app.access().is_open()) {
         tokio::spawn(reload_tokens(app.clone(), path));
     }
@@ -164,7 +167,7 @@ impl Server {
 }
 
 /// The first signal asks for a clean stop. A second ends the process, which loses nothing acknowledged.
-fn watch_signals() -> std::io::Result<CancellationToken> {
+pub fn watch_signals() -> std::io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stopping = CancellationToken::new();
     let token = stopping.clone();

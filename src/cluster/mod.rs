@@ -1,6 +1,6 @@
 //! What makes processes on one bucket a cluster: who the members are, which of them holds a series,
 //! which replica of an HA pair is kept, and how a query is shared out. A process on a folder is a
-//! cluster of one. It may call `sql`, `promql`, `storage` and `model`.
+//! cluster of one. It may call `collect`, `sql`, `promql`, `storage` and `model`.
 //!
 //! Nothing here decides what is stored or read: that rests on the catalog and the logs in `storage`.
 
@@ -10,6 +10,7 @@ mod members;
 mod peer;
 mod replicas;
 mod routing;
+mod scrapers;
 mod service;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::distributed::Distributed;
 pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
+pub use self::scrapers::{Scrapers, Writer};
 use crate::model::{WorkspaceId, WriteBatch};
 use crate::promql::Executor;
 use crate::storage::{NodeId, Result, Store, Workspace};
@@ -37,6 +39,7 @@ pub struct Cluster {
     members: Option<Arc<Members>>,
     distributed: OnceLock<Arc<Distributed>>,
     replicas: Replicas,
+    scrapers: OnceLock<Arc<Scrapers>>,
     stop: CancellationToken,
 }
 
@@ -45,6 +48,9 @@ pub struct Cluster {
 struct Status {
     id: NodeId,
     is_leaving: bool,
+    /// The scrapers that it runs.
+    #[serde(default)]
+    duties: Vec<u64>,
     workspaces: BTreeMap<WorkspaceId, WorkspaceStatus>,
 }
 
@@ -72,6 +78,7 @@ impl Cluster {
             members,
             distributed: OnceLock::new(),
             replicas,
+            scrapers: OnceLock::new(),
             stop: CancellationToken::new(),
         });
         cluster.every(GOSSIP_PERIOD, |cluster| async move { cluster.tend_replicas().await });
@@ -155,7 +162,8 @@ impl Cluster {
             (workspace.id().clone(), WorkspaceStatus { active_series, catalog_number, replicas })
         };
         let workspaces = self.store.workspaces().into_iter().map(describe).collect();
-        Status { id: members.lease.id, is_leaving: self.stop.is_cancelled(), workspaces }
+        let duties = self.scrapers.get().map(|scrapers| scrapers.duties()).unwrap_or_default();
+        Status { id: members.lease.id, is_leaving: self.stop.is_cancelled(), duties, workspaces }
     }
 
     /// This node first. Empty on a folder.

@@ -120,6 +120,10 @@ impl Peer {
             .map_or(0, |w| w.active_series)
     }
 
+    pub fn duties(&self) -> Vec<u64> {
+        self.health.lock().status.as_ref().map(|status| status.duties.clone()).unwrap_or_default()
+    }
+
     pub fn silence(&self) -> CancellationToken {
         self.health.lock().silence.clone()
     }
@@ -149,8 +153,12 @@ impl Peer {
     }
 
     pub async fn ask(&self, workspace: &WorkspaceId, request: Bytes) -> Result<Bytes> {
-        let (path, sent) = (format!("{ASK}/{workspace}"), request.len());
-        let reply = self.silence().run_until_cancelled_owned(self.call(&self.channel, &path, request)).await;
+        self.ask_at(&format!("{ASK}/{workspace}"), request).await
+    }
+
+    pub async fn ask_at(&self, path: &str, request: Bytes) -> Result<Bytes> {
+        let sent = request.len();
+        let reply = self.silence().run_until_cancelled_owned(self.call(&self.channel, path, request)).await;
         reply.ok_or_else(|| self.failed("no answer"))?.inspect(|reply| self.dialer.count(sent + reply.len()))
     }
 

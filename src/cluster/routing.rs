@@ -45,7 +45,7 @@ pub async fn write(members: Option<&Members>, workspace: &Workspace, batch: Writ
     outcomes.into_iter().collect()
 }
 
-fn target_hash(labels: LabelsRef) -> u64 {
+pub fn target_hash(labels: LabelsRef) -> u64 {
     let mut instance = None;
     for (name, value) in labels.iter() {
         match (name, instance) {

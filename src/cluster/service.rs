@@ -17,6 +17,7 @@ use crate::storage::{Result, StorageError};
 
 pub const PING: &str = "/luciola.peer.v1/ping";
 pub const ASK: &str = "/luciola.peer.v1/ask";
+pub const TARGETS: &str = "/luciola.peer.v1/targets";
 
 type Node = (Arc<Cluster>, Arc<Members>);
 
@@ -28,6 +29,7 @@ impl Cluster {
         Router::new()
             .route(PING, post(ping))
             .route(&format!("{ASK}/{{workspace}}"), post(ask))
+            .route(&format!("{TARGETS}/{{workspace}}"), post(targets))
             .with_state((self.clone(), members.clone()))
             .merge(workers.unwrap_or_default())
             .route_layer(DefaultBodyLimit::disable())
@@ -57,6 +59,20 @@ async fn ask(
     request: Bytes,
 ) -> Response {
     reply(async { cluster.store.find(&workspace).await?.answer(request).await }.await)
+}
+
+async fn targets(
+    State((cluster, _)): State<Node>,
+    Path(workspace): Path<WorkspaceId>,
+    filter: Bytes,
+) -> Response {
+    let garbled = |error: serde_json::Error| StorageError::Unavailable(error.to_string());
+    let listing = async {
+        let filter = serde_json::from_slice(&filter).map_err(garbled)?;
+        let targets = cluster.scrapers()?.own_targets(&workspace, filter).await?;
+        serde_json::to_vec(&targets).map(Bytes::from).map_err(garbled)
+    };
+    reply(listing.await)
 }
 
 fn reply(outcome: Result<Bytes>) -> Response {

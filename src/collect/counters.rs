@@ -25,13 +25,21 @@ impl Counters {
             ("failed_scrapes", "Scrapes that gave up = 0", &self.failed_scrapes),
             ("missed_scrapes", "Scrapes skipped because the one before ended too late", &self.missed_scrapes),
             ("samples", "Samples scraped and kept", &self.samples),
-            ("discovery_failures", "Look-ups, watches, monitors and targets that failed", &self.discovery_failures),
+            (
+                "discovery_failures",
+                "Look-ups, watches, monitors and targets that failed",
+                &self.discovery_failures,
+            ),
             ("lost_bytes", "Bytes of samples that could be neither delivered nor kept", &self.lost_bytes),
             ("refused_requests", "Writes of which the receiver refused some or all", &self.refused_requests),
         ] {
             registry.register(name, help, counter.clone());
         }
         registry.register("waiting_bytes", "Bytes of samples not yet delivered", self.waiting_bytes.clone());
-        registry.register("broken_config", "1 while --scrape-config cannot be reloaded", self.broken_config.clone());
+        registry.register(
+            "broken_config",
+            "1 while --scrape-config cannot be reloaded",
+            self.broken_config.clone(),
+        );
     }
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::config::{Config, MAX_FILE_BYTES, Problem, load_targets, survey};
+pub use self::config::{Config, Problem, load_targets, survey};
 pub use self::counters::Counters;
 pub use self::forward::{Forwarder, Receiver};
 pub use self::reload::ConfigFile;

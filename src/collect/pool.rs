@@ -31,6 +31,8 @@ pub struct Members {
     pub active: Vec<Arc<Slot>>,
     pub dropped: Vec<Labels>,
     pub dropped_count: usize,
+    /// Whether every source of targets has been heard.
+    pub is_complete: bool,
 }
 
 /// What the rules made of each set of labels that discovery found.
@@ -53,7 +55,11 @@ impl Pool {
     }
 }
 
-async fn run(site: Arc<Site>, mut jobs: watch::Receiver<Arc<Job>>, members: Arc<Mutex<Option<Arc<Members>>>>) {
+async fn run(
+    site: Arc<Site>,
+    mut jobs: watch::Receiver<Arc<Job>>,
+    members: Arc<Mutex<Option<Arc<Members>>>>,
+) {
     let (mut feeds, mut loops) = (Feeds::new(), Loops::default());
     loop {
         let job = jobs.borrow_and_update().clone();
@@ -64,7 +70,12 @@ async fn run(site: Arc<Site>, mut jobs: watch::Receiver<Arc<Job>>, members: Arc<
             let resolving = tokio::task::spawn_blocking(move || (resolve(&own, &found, outcomes), found));
             let Ok((resolved, found)) = resolving.await else { return };
             outcomes = resolved;
-            let now = loops.set(&site, (&job, &client), found.iter().map(|found| (found, &outcomes[found])), is_complete);
+            let now = loops.set(
+                &site,
+                (&job, &client),
+                found.iter().map(|found| (found, &outcomes[found])),
+                is_complete,
+            );
             *members.lock() = Some(Arc::new(now));
             tokio::time::sleep(LEAST_PAUSE).await;
             tokio::select! {
@@ -98,7 +109,11 @@ impl Loops {
         let (mut wanted, mut dropped, mut fault) = (HashMap::default(), vec![], None);
         for (found, outcome) in outcomes {
             match outcome {
-                Ok(Some(target)) => _ = wanted.entry((target.labels.clone(), target.url.clone(), target.interval)).or_insert(target),
+                Ok(Some(target)) => {
+                    _ = wanted
+                        .entry((target.labels.clone(), target.url.clone(), target.interval))
+                        .or_insert(target)
+                }
                 Ok(None) => dropped.push(found.clone()),
                 Err(cause) => _ = fault.get_or_insert((found.get("__address__"), cause)),
             }
@@ -110,7 +125,8 @@ impl Loops {
         }
         let limits = &job.settings.limits;
         let exceeded = limits.targets.filter(|limit| wanted.len() > *limit);
-        let refusal = exceeded.map(|limit| format!("target_limit exceeded ({} targets, limit {limit})", wanted.len()));
+        let refusal =
+            exceeded.map(|limit| format!("target_limit exceeded ({} targets, limit {limit})", wanted.len()));
         self.running.retain(|key, _| !is_complete || wanted.contains_key(key));
         for (key, target) in wanted {
             let order = Order { target: target.clone(), client: client.clone(), refusal: refusal.clone() };
@@ -119,6 +135,6 @@ impl Loops {
         let dropped_count = dropped.len();
         dropped.truncate(limits.dropped_targets.unwrap_or(DROPPED_TARGETS_SHOWN));
         let active = self.running.values().map(|running| running.slot.clone()).collect();
-        Members { job: job.clone(), active, dropped, dropped_count }
+        Members { job: job.clone(), active, dropped, dropped_count, is_complete }
     }
 }

@@ -150,9 +150,13 @@ impl<'a> Draft<'a> {
             }
             Action::LabelMap => {
                 let matching = self.0.iter().filter_map(|(name, value)| Some((regex.captures(name)?, value)));
-                let renamed = matching.map(|(captures, value)| Ok((expand(&captures, &rule.replacement)?, value.clone())));
+                let renamed = matching
+                    .map(|(captures, value)| Ok((expand(&captures, &rule.replacement)?, value.clone())));
                 let renamed = renamed.collect::<Result<Vec<_>, String>>()?;
-                renamed.into_iter().filter(|label| !label.0.is_empty()).for_each(|(name, value)| self.set(name, value));
+                renamed
+                    .into_iter()
+                    .filter(|label| !label.0.is_empty())
+                    .for_each(|(name, value)| self.set(name, value));
                 check_length(self.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() / 8)?;
             }
         }
@@ -168,7 +172,11 @@ fn expand(captures: &regex::Captures, template: &str) -> Result<String, String> 
 }
 
 fn check_length(bytes: usize) -> Result<(), String> {
-    if bytes > MAX_VALUE_BYTES { Err("relabelling makes labels that are too long".to_owned()) } else { Ok(()) }
+    if bytes > MAX_VALUE_BYTES {
+        Err("relabelling makes labels that are too long".to_owned())
+    } else {
+        Ok(())
+    }
 }
 
 /// As Go changes case: one character for one, so that ß stays.

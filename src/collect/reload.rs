@@ -21,9 +21,18 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     /// `scraper` runs what the file held at the start.
-    pub fn watch(path: PathBuf, collector: &Arc<Collector>, scraper: Arc<Scraper>) -> std::io::Result<Arc<ConfigFile>> {
+    pub fn watch(
+        path: PathBuf,
+        collector: &Arc<Collector>,
+        scraper: Arc<Scraper>,
+    ) -> std::io::Result<Arc<ConfigFile>> {
         announce(&scraper.config());
-        let file = Arc::new(ConfigFile { path, collector: collector.clone(), scraper, complaint: Default::default() });
+        let file = Arc::new(ConfigFile {
+            path,
+            collector: collector.clone(),
+            scraper,
+            complaint: Default::default(),
+        });
         let (mut hangup, watched) = (signal(SignalKind::hangup())?, file.clone());
         tokio::spawn(collector.stop.clone().run_until_cancelled_owned(async move {
             loop {
@@ -39,7 +48,8 @@ impl ConfigFile {
         let mut complaint = self.complaint.lock().await;
         let loaded = tokio::task::block_in_place(|| Config::load(&self.path));
         self.collector.counters.broken_config.set(loaded.is_err().into());
-        let config = loaded.inspect_err(|problem| complaint.make(format!("scraping goes on as before: {problem}")))?;
+        let config =
+            loaded.inspect_err(|problem| complaint.make(format!("scraping goes on as before: {problem}")))?;
         complaint.withdraw();
         if config.digest != self.scraper.config().digest {
             announce(&config);

@@ -13,21 +13,31 @@ use super::scrape::Site;
 use super::status::{TargetFilter, Targets};
 use super::{Collector, Outlet, kubernetes};
 
-type Pools = Arc<Mutex<BTreeMap<String, Pool>>>;
+#[derive(Default)]
+struct Pools {
+    by_job: BTreeMap<String, Pool>,
+    /// Whether the monitors have been listed.
+    is_complete: bool,
+}
 
 /// When it is dropped, its series are marked stale.
 pub struct Scraper {
     config: watch::Sender<Arc<Config>>,
     site: Arc<Site>,
-    pools: Pools,
+    pools: Arc<Mutex<Pools>>,
     _task: Task,
 }
 
 impl Scraper {
     pub fn start(collector: &Arc<Collector>, config: Arc<Config>, outlet: Arc<dyn Outlet>) -> Scraper {
-        let (site, pools) = (Arc::new(Site::new(collector.clone(), outlet)), Pools::default());
+        let (site, pools) = (Arc::new(Site::new(collector.clone(), outlet)), Arc::default());
         let (config, configs) = watch::channel(config);
-        Scraper { config, _task: Task::spawn(keep_pools(site.clone(), configs, pools.clone())), site, pools }
+        Scraper {
+            config,
+            _task: Task::spawn(keep_pools(site.clone(), configs, Arc::clone(&pools))),
+            site,
+            pools,
+        }
     }
 
     /// Targets that stay keep their rhythm, and series that end are marked stale.
@@ -39,20 +49,28 @@ impl Scraper {
         self.config.borrow().clone()
     }
 
+    pub fn knows_its_targets(&self) -> bool {
+        let pools = self.pools.lock();
+        pools.is_complete
+            && pools.by_job.values().all(|pool| pool.members().is_some_and(|members| members.is_complete))
+    }
+
     /// Of the active targets, only those that this process scrapes.
     pub fn targets(&self, filter: &TargetFilter) -> Targets {
-        let members: Vec<_> = self.pools.lock().values().map(Pool::members).collect();
+        let members: Vec<_> = self.pools.lock().by_job.values().map(Pool::members).collect();
         let mut targets = Targets::default();
         members.iter().flatten().for_each(|members| targets.add(members, filter, &*self.site.outlet));
         targets
     }
 }
 
-async fn keep_pools(site: Arc<Site>, mut configs: watch::Receiver<Arc<Config>>, pools: Pools) {
+async fn keep_pools(site: Arc<Site>, mut configs: watch::Receiver<Arc<Config>>, pools: Arc<Mutex<Pools>>) {
     let mut monitors = Feeds::new();
     loop {
         let config = configs.borrow_and_update().clone();
-        monitors.set(&config.monitors, |settings, found| kubernetes::watch_monitors(site.collector.clone(), settings, found));
+        monitors.set(&config.monitors, |settings, found| {
+            kubernetes::watch_monitors(site.collector.clone(), settings, found)
+        });
         let (monitored, is_complete): (Vec<Arc<Job>>, _) = monitors.current();
         set_jobs(&site, &mut pools.lock(), monitored.iter().chain(&config.jobs), is_complete);
         tokio::select! {
@@ -64,13 +82,18 @@ async fn keep_pools(site: Arc<Site>, mut configs: watch::Receiver<Arc<Config>>, 
 
 fn set_jobs<'a>(
     site: &Arc<Site>,
-    pools: &mut BTreeMap<String, Pool>,
+    pools: &mut Pools,
     jobs: impl Iterator<Item = &'a Arc<Job>>,
     is_complete: bool,
 ) {
     let jobs: BTreeMap<_, _> = jobs.map(|job| (&job.name, job)).collect();
-    pools.retain(|name, _| !is_complete || jobs.contains_key(name));
+    pools.is_complete = is_complete;
+    pools.by_job.retain(|name, _| !is_complete || jobs.contains_key(name));
     for (name, job) in jobs {
-        pools.entry(name.clone()).or_insert_with(|| Pool::start(site.clone(), job.clone())).reload(job);
+        pools
+            .by_job
+            .entry(name.clone())
+            .or_insert_with(|| Pool::start(site.clone(), job.clone()))
+            .reload(job);
     }
 }

@@ -79,7 +79,10 @@ impl Targets {
             self.sort();
         }
         if filter.dropped {
-            let dropped = |found| Dropped { discovered_labels: before_rules(job, found), scrape_pool: job.name.clone() };
+            let dropped = |found| Dropped {
+                discovered_labels: before_rules(job, found),
+                scrape_pool: job.name.clone(),
+            };
             self.dropped_targets.extend(members.dropped.iter().map(dropped));
             self.dropped_target_counts.insert(job.name.clone(), members.dropped_count);
         }
@@ -93,7 +96,8 @@ impl Targets {
     }
 
     fn sort(&mut self) {
-        self.active_targets.sort_by(|a, b| (&a.scrape_pool, &a.scrape_url).cmp(&(&b.scrape_pool, &b.scrape_url)));
+        self.active_targets
+            .sort_by(|a, b| (&a.scrape_pool, &a.scrape_url).cmp(&(&b.scrape_pool, &b.scrape_url)));
     }
 }
 

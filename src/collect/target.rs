@@ -12,8 +12,16 @@ use crate::model::{Interval, Labels};
 
 const PARAMETER: &str = "__param_";
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const IN_PATH: &AsciiSet =
-    &UNRESERVED.remove(b'/').remove(b':').remove(b'@').remove(b'$').remove(b'&').remove(b'+').remove(b',').remove(b';').remove(b'=');
+const IN_PATH: &AsciiSet = &UNRESERVED
+    .remove(b'/')
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b';')
+    .remove(b'=');
 
 pub struct Target {
     pub job: Arc<Job>,
@@ -55,7 +63,8 @@ impl Target {
             native: switch("__scrape_native_histograms__", settings.native_histograms)?,
             classic_too: switch("__always_scrape_classic_histograms__", settings.classic_histograms_too)?,
         };
-        let converts_histograms = switch("__convert_classic_histograms_to_nhcb__", settings.convert_classic_histograms)?;
+        let converts_histograms =
+            switch("__convert_classic_histograms_to_nhcb__", settings.convert_classic_histograms)?;
         let url = url(job, &draft);
         draft.set_if_absent("instance", address);
         draft.retain(|name| !name.starts_with("__"));
@@ -81,14 +90,17 @@ pub fn discovered<'a>(job: &'a Job, found: &'a Labels) -> Draft<'a> {
 /// Spelled as Prometheus spells it. A `__param_` label replaces the first value of its parameter.
 fn url(job: &Job, labels: &Draft) -> String {
     let mut params = job.params.clone();
-    for (name, value) in labels.iter().filter_map(|(name, value)| Some((name.strip_prefix(PARAMETER)?, value))) {
+    for (name, value) in
+        labels.iter().filter_map(|(name, value)| Some((name.strip_prefix(PARAMETER)?, value)))
+    {
         let values = params.entry(name.to_owned()).or_default();
         values.splice(..values.len().min(1), [value.to_owned()]);
     }
     let escaped = |text: &str| utf8_percent_encode(text, UNRESERVED).to_string().replace("%20", "+");
     let pairs = params.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
     let query: Vec<_> = pairs.map(|(name, value)| format!("{}={}", escaped(name), escaped(value))).collect();
-    let [scheme, address, path] = ["__scheme__", "__address__", "__metrics_path__"].map(|label| labels.get(label));
+    let [scheme, address, path] =
+        ["__scheme__", "__address__", "__metrics_path__"].map(|label| labels.get(label));
     let slash = if path.is_empty() || path.starts_with('/') { "" } else { "/" };
     let mark = if query.is_empty() { "" } else { "?" };
     format!("{scheme}://{address}{slash}{}{mark}{}", utf8_percent_encode(path, IN_PATH), query.join("&"))

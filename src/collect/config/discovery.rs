@@ -92,7 +92,11 @@ pub fn all(keys: &mut Keys, is_relabelled: bool) -> Result<Vec<Discovery>> {
     let listed = keys.each("static_configs", |keys| {
         let targets = group(keys)?;
         let is_url = |target: &Labels| !is_relabelled && target.get("__address__").contains('/');
-        keys.ensure(!targets.iter().any(is_url), "targets", "takes HOST:PORT; see `scheme` and `metrics_path`")?;
+        keys.ensure(
+            !targets.iter().any(is_url),
+            "targets",
+            "takes HOST:PORT; see `scheme` and `metrics_path`",
+        )?;
         Ok(targets)
     })?;
     let mut all = vec![Discovery::Static(listed.concat())];
@@ -131,10 +135,14 @@ fn group(keys: &mut Keys) -> Result<Vec<Labels>> {
 fn files(keys: &mut Keys) -> Result<Discovery> {
     let patterns: Vec<PathBuf> = keys.required("files")?;
     let is_known = |path: &PathBuf| {
-        path.extension().is_some_and(|end| ["json", "yml", "yaml"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+        path.extension()
+            .is_some_and(|end| ["json", "yml", "yaml"].iter().any(|known| end.eq_ignore_ascii_case(known)))
     };
     keys.ensure(patterns.iter().all(is_known), "files", "must end in .json, .yml or .yaml")?;
-    Ok(Discovery::Files { patterns, refresh: keys.set("refresh_interval")?.unwrap_or(Interval::MINUTE.times(5)) })
+    Ok(Discovery::Files {
+        patterns,
+        refresh: keys.set("refresh_interval")?.unwrap_or(Interval::MINUTE.times(5)),
+    })
 }
 
 fn dns(keys: &mut Keys) -> Result<Discovery> {
@@ -158,8 +166,10 @@ fn kubernetes(keys: &mut Keys) -> Result<Discovery> {
     let (role, mut selectors) = (role(keys)?, BTreeMap::new());
     keys.each("selectors", |keys| {
         let of = self::role(keys)?;
-        let is_joined = matches!(role, Role::Endpoints | Role::EndpointSlice) && matches!(of, Role::Pod | Role::Service);
-        let is_read = of == role || is_joined || (of == Role::Node && role != Role::Service && role != Role::Ingress);
+        let is_joined =
+            matches!(role, Role::Endpoints | Role::EndpointSlice) && matches!(of, Role::Pod | Role::Service);
+        let is_read =
+            of == role || is_joined || (of == Role::Node && role != Role::Service && role != Role::Ingress);
         keys.ensure(is_read, "role", "names objects that this discovery does not read")?;
         let selector = Selector { label: keys.set("label")?, field: keys.set("field")? };
         keys.ensure(selectors.insert(of, selector).is_none(), "role", "has a selector already")
@@ -178,7 +188,9 @@ pub fn attach(keys: &mut Keys) -> Result<Attach> {
 }
 
 pub fn namespaces(keys: &mut Keys) -> Result<Namespaces> {
-    let read = |keys: &mut Keys| Ok(Namespaces { names: names(keys, "names")?, own: keys.or_default("own_namespace")? });
+    let read = |keys: &mut Keys| {
+        Ok(Namespaces { names: names(keys, "names")?, own: keys.or_default("own_namespace")? })
+    };
     Ok(keys.section("namespaces", read)?.unwrap_or_default())
 }
 
@@ -200,7 +212,9 @@ pub fn api_server(keys: &mut Keys) -> Result<ApiServer> {
     match (url, kubeconfig) {
         (Some(_), Some(_)) => Err(keys.fault("kubeconfig_file", "cannot be used with `api_server`")),
         (Some(url), None) => Ok(ApiServer::At(url, Box::new(connection))),
-        _ if connection != Connection::default() => Err(keys.fault("api_server", "is required by the HTTP keys")),
+        _ if connection != Connection::default() => {
+            Err(keys.fault("api_server", "is required by the HTTP keys"))
+        }
         (None, Some(path)) => Ok(ApiServer::Kubeconfig(path)),
         (None, None) => {
             keys.context.require_trust(keys.line_of(""), "using the server's own service account")?;

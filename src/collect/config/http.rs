@@ -30,7 +30,8 @@ pub fn connection(keys: &mut Keys) -> Result<Connection> {
     let basic = keys.section("basic_auth", |keys| {
         Ok(Auth::Basic { user: secret(keys, "username")?, password: secret(keys, "password")? })
     })?;
-    let header = keys.section("authorization", |keys| authorization(keys, |keys| secret(keys, "credentials")))?;
+    let header =
+        keys.section("authorization", |keys| authorization(keys, |keys| secret(keys, "credentials")))?;
     let bearer = secret(keys, "bearer_token")?.map(Auth::bearer);
     let oauth2 = keys.section("oauth2", oauth2)?;
     let context = keys.context;
@@ -61,7 +62,11 @@ pub fn authorization(
     credentials: impl FnOnce(&mut Keys) -> Result<Option<Secret>>,
 ) -> Result<Auth> {
     let scheme = keys.set("type")?.unwrap_or("Bearer".to_owned());
-    keys.ensure(!scheme.eq_ignore_ascii_case("basic"), "type", "cannot be Basic: give a user and a password")?;
+    keys.ensure(
+        !scheme.eq_ignore_ascii_case("basic"),
+        "type",
+        "cannot be Basic: give a user and a password",
+    )?;
     let credentials = credentials(keys)?.ok_or_else(|| keys.missing("credentials"))?;
     Ok(Auth::Header { scheme, credentials })
 }
@@ -69,7 +74,9 @@ pub fn authorization(
 pub fn only_auth<const N: usize>(keys: &Keys, given: [(&str, Option<Auth>); N]) -> Result<Option<Auth>> {
     let mut given = given.into_iter().filter_map(|(key, auth)| Some((key, auth?)));
     match (given.next(), given.next()) {
-        (Some(first), Some(second)) => Err(keys.fault(second.0, format!("cannot be used with `{}`", first.0))),
+        (Some(first), Some(second)) => {
+            Err(keys.fault(second.0, format!("cannot be used with `{}`", first.0)))
+        }
         (only, _) => Ok(only.map(|only| only.1)),
     }
 }
@@ -120,9 +127,13 @@ fn proxy(keys: &mut Keys) -> Result<Proxy> {
     let from_environment = keys.or_default("proxy_from_environment")?;
     let is_bare = except.is_none() && headers.is_empty();
     match url {
-        Some(_) if from_environment => Err(keys.fault("proxy_from_environment", "cannot be used with `proxy_url`")),
+        Some(_) if from_environment => {
+            Err(keys.fault("proxy_from_environment", "cannot be used with `proxy_url`"))
+        }
         Some(url) => Ok(Proxy::At { url, except, headers }),
-        None if !is_bare => Err(keys.fault("proxy_url", "is required by `no_proxy` and `proxy_connect_header`")),
+        None if !is_bare => {
+            Err(keys.fault("proxy_url", "is required by `no_proxy` and `proxy_connect_header`"))
+        }
         None if from_environment => {
             keys.context.require_trust(keys.line_of("proxy_from_environment"), "reading the environment")?;
             Ok(Proxy::FromEnvironment)

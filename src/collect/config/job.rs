@@ -71,7 +71,8 @@ pub const PROTOCOLS: [(&str, Protocol); 5] = {
     const fn of(syntax: Syntax, media_type: &'static str) -> Protocol {
         Protocol { syntax, media_type }
     }
-    const PROTOBUF: &str = "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
+    const PROTOBUF: &str =
+        "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
     [
         ("PrometheusProto", of(Syntax::Protobuf, PROTOBUF)),
         ("OpenMetricsText1.0.0", of(Syntax::OpenMetrics, "application/openmetrics-text;version=1.0.0")),
@@ -122,16 +123,23 @@ impl Settings {
         let mut settings = self.read_shared(keys, SPELLING)?;
         settings.read_timing(keys, "scrape_interval", "scrape_timeout")?;
         settings.extra_metrics = keys.or("extra_scrape_metrics", self.extra_metrics)?;
-        let legacy = keys.with("metric_name_validation_scheme", |node| one_of(node, &[("utf8", false), ("legacy", true)]))?;
+        let legacy = keys.with("metric_name_validation_scheme", |node| {
+            one_of(node, &[("utf8", false), ("legacy", true)])
+        })?;
         settings.legacy_names = legacy.unwrap_or(self.legacy_names);
         let schemes = ["allow-utf-8", "underscores", "dots", "values"].map(|name| (name, name));
-        settings.escaping = keys.with("metric_name_escaping_scheme", |node| one_of(node, &schemes))?.or(self.escaping);
-        keys.pass_over("scrape_failure_log_file", "failures are in /api/v1/targets, and in the log at debug level");
+        settings.escaping =
+            keys.with("metric_name_escaping_scheme", |node| one_of(node, &schemes))?.or(self.escaping);
+        keys.pass_over(
+            "scrape_failure_log_file",
+            "failures are in /api/v1/targets, and in the log at debug level",
+        );
         Ok(settings)
     }
 
     pub fn read_shared(&self, keys: &mut Keys, spelling: Spelling) -> Result<Settings> {
-        let [protocols, body, samples, targets, labels, names, values, dropped, native, classic, convert] = spelling;
+        let [protocols, body, samples, targets, labels, names, values, dropped, native, classic, convert] =
+            spelling;
         let ours = &self.limits;
         Ok(Settings {
             protocols: keys.set(protocols)?.unwrap_or_else(|| self.protocols.clone()),
@@ -154,7 +162,11 @@ impl Settings {
     pub fn read_timing(&mut self, keys: &mut Keys, interval: &str, timeout: &str) -> Result<()> {
         self.interval = keys.set(interval)?.unwrap_or(self.interval);
         self.timeout = keys.set(timeout)?.unwrap_or(self.timeout.min(self.interval));
-        keys.ensure(self.timeout <= self.interval, timeout, &format!("is longer than the interval of {}", self.interval))
+        keys.ensure(
+            self.timeout <= self.interval,
+            timeout,
+            &format!("is longer than the interval of {}", self.interval),
+        )
     }
 }
 
@@ -194,7 +206,9 @@ impl Job {
             honor_timestamps: keys.or("honor_timestamps", usual.honor_timestamps)?,
             track_timestamps_staleness: keys.or_default("track_timestamps_staleness")?,
             max_buckets: keys.set("native_histogram_bucket_limit")?.unwrap_or(usual.max_buckets),
-            max_schema: keys.with("native_histogram_min_bucket_factor", max_schema)?.unwrap_or(usual.max_schema),
+            max_schema: keys
+                .with("native_histogram_min_bucket_factor", max_schema)?
+                .unwrap_or(usual.max_schema),
             discovery: discovery::all(keys, !target_rules.is_empty())?,
             metric_rules: keys.each("metric_relabel_configs", relabel::rule)?,
             target_rules,

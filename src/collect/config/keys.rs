@@ -76,12 +76,20 @@ impl<'a> Keys<'a> {
     }
 
     /// Reads a mapping, and checks that `read` asked for all its keys.
-    pub fn section<T>(&mut self, key: &str, read: impl FnOnce(&mut Keys<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn section<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&mut Keys<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         let context = self.context;
         self.with(key, |node| Keys::all(node, context, read))
     }
 
-    pub fn all<T>(node: &'a Node, context: &'a Context, read: impl FnOnce(&mut Keys<'a>) -> Result<T>) -> Result<T> {
+    pub fn all<T>(
+        node: &'a Node,
+        context: &'a Context,
+        read: impl FnOnce(&mut Keys<'a>) -> Result<T>,
+    ) -> Result<T> {
         let mut keys = Keys::of(node, context)?;
         let value = read(&mut keys)?;
         keys.finish().map(|()| value)
@@ -101,7 +109,9 @@ impl<'a> Keys<'a> {
 
     pub fn missing(&self, key: &str) -> Fault {
         match self.pairs.iter().find(|pair| *pair.key != *key && is_like(&pair.key, key)) {
-            Some(pair) => Fault::at(pair.line, format!("{} is not a key: did you mean `{key}`?", shown(&pair.key))),
+            Some(pair) => {
+                Fault::at(pair.line, format!("{} is not a key: did you mean `{key}`?", shown(&pair.key)))
+            }
             None => self.fault(key, "is required"),
         }
     }
@@ -126,7 +136,8 @@ impl<'a> Keys<'a> {
     }
 
     pub fn finish(&self) -> Result<()> {
-        let Some(pair) = self.pairs.iter().find(|pair| !self.asked.iter().any(|key| **key == *pair.key)) else {
+        let Some(pair) = self.pairs.iter().find(|pair| !self.asked.iter().any(|key| **key == *pair.key))
+        else {
             return Ok(());
         };
         let like = self.asked.iter().filter(|key| is_like(&pair.key, key));
@@ -137,7 +148,8 @@ impl<'a> Keys<'a> {
 }
 
 fn is_like(given: &str, key: &str) -> bool {
-    given.len() < 100 && strsim::damerau_levenshtein(&given.to_lowercase(), &key.to_lowercase()) <= (key.len() / 4).min(2)
+    given.len() < 100
+        && strsim::damerau_levenshtein(&given.to_lowercase(), &key.to_lowercase()) <= (key.len() / 4).min(2)
 }
 
 pub fn pairs_of(node: &Node) -> Result<&[Pair]> {
@@ -228,6 +240,9 @@ impl<T: Read> Read for Vec<T> {
 
 impl<T: Read> Read for BTreeMap<String, T> {
     fn read(node: &Node, context: &Context) -> Result<BTreeMap<String, T>> {
-        pairs_of(node)?.iter().map(|pair| Ok((pair.key.to_string(), T::read(&pair.value, context)?))).collect()
+        pairs_of(node)?
+            .iter()
+            .map(|pair| Ok((pair.key.to_string(), T::read(&pair.value, context)?)))
+            .collect()
     }
 }

@@ -66,11 +66,14 @@ impl Fault {
 impl Config {
     pub fn load(path: &Path) -> Result<Config, Problem> {
         let text = read_file(path).map_err(|fault| fault.in_file(path.display()))?;
-        let (mut config, global, includes) = Config::parse(&path.display().to_string(), &text, context_of(path))?;
+        let (mut config, global, includes) =
+            Config::parse(&path.display().to_string(), &text, context_of(path))?;
         for path in includes.iter().flat_map(|pattern| matching(pattern)) {
             let context = context_of(&path);
             config.include(&path, &global, &context).map_err(|fault| fault.in_file(path.display()))?;
-            config.warnings.extend(context.warnings.take().into_iter().map(|fault| fault.in_file(path.display())));
+            config
+                .warnings
+                .extend(context.warnings.take().into_iter().map(|fault| fault.in_file(path.display())));
         }
         Ok(config)
     }
@@ -79,9 +82,14 @@ impl Config {
     pub fn posted(name: &str, body: &[u8], is_trusted: bool) -> Result<Config, Problem> {
         let text = yaml::decode(body).map_err(|fault| fault.in_file(name))?;
         let confinement = (!is_trusted).then_some("needs the admin role in all workspaces");
-        let (config, _, includes) = Config::parse(name, &text, Context { confinement, ..Context::default() })?;
+        let (config, _, includes) =
+            Config::parse(name, &text, Context { confinement, ..Context::default() })?;
         let refusal = || Fault::at(0, "`scrape_config_files` is for --scrape-config: add a scraper for each");
         if includes.is_empty() { Ok(config) } else { Err(refusal().in_file(name)) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.monitors.is_empty()
     }
 
     pub fn job_names(&self) -> Vec<&str> {
@@ -154,7 +162,8 @@ fn global(keys: &mut Keys) -> yaml::Result<Settings> {
         let expand = |found: &regex::Captures| {
             let Some(name) = found.get(1).or(found.get(2)) else { return "$".to_owned() };
             std::env::var(name.as_str()).unwrap_or_else(|_| {
-                let unset = keys.fault("external_labels", format!("names ${}, which is not set", name.as_str()));
+                let unset =
+                    keys.fault("external_labels", format!("names ${}, which is not set", name.as_str()));
                 keys.context.warnings.borrow_mut().push(unset);
                 String::new()
             })
@@ -174,7 +183,8 @@ fn context_of(path: &Path) -> Context {
 
 fn read_file(path: &Path) -> yaml::Result<String> {
     let mut bytes = vec![];
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Fault::at(0, format!("cannot read it: {error}")))? > MAX_FILE_BYTES {
         return Err(Fault::at(0, format!("it is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
@@ -215,7 +225,8 @@ pub struct Contents {
 
 pub fn survey(path: &Path) -> Result<Contents, Problem> {
     let mut contents = Contents::default();
-    let mut read = || yaml::documents(&read_file(path)?)?.iter().try_for_each(|document| contents.add(document));
+    let mut read =
+        || yaml::documents(&read_file(path)?)?.iter().try_for_each(|document| contents.add(document));
     read().map_err(|fault| fault.in_file(path.display()))?;
     Ok(contents)
 }
@@ -227,7 +238,10 @@ impl Contents {
             Some("PrometheusRule") => self.rules = true,
             Some(kind @ ("ServiceMonitor" | "PodMonitor")) => {
                 self.monitors += 1;
-                monitor::check(document, if kind == "PodMonitor" { MonitorKind::Pod } else { MonitorKind::Service })?;
+                monitor::check(
+                    document,
+                    if kind == "PodMonitor" { MonitorKind::Pod } else { MonitorKind::Service },
+                )?;
             }
             Some(kind) if kind.ends_with("List") => {
                 let items = document.get("items").map_or(Ok(&[][..]), keys::items_of)?;

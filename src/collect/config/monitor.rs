@@ -23,7 +23,8 @@ const SPELLING: Spelling = [
     "scrapeClassicHistograms",
     "convertClassicHistogramsToNHCB",
 ];
-const SERVICE_ROLES: [(&str, Role); 2] = [("endpoints", Role::Endpoints), ("endpointslice", Role::EndpointSlice)];
+const SERVICE_ROLES: [(&str, Role); 2] =
+    [("endpoints", Role::Endpoints), ("endpointslice", Role::EndpointSlice)];
 
 /// One entry of `monitors`.
 #[derive(Clone, PartialEq)]
@@ -66,7 +67,9 @@ impl Monitors {
             api: discovery::api_server(keys)?,
             namespaces: discovery::namespaces(keys)?,
             selector: keys.set("selector")?,
-            service_role: keys.with("role", |node| one_of(node, &SERVICE_ROLES))?.unwrap_or(Role::EndpointSlice),
+            service_role: keys
+                .with("role", |node| one_of(node, &SERVICE_ROLES))?
+                .unwrap_or(Role::EndpointSlice),
             allow_files,
             global: global.clone(),
         })
@@ -124,7 +127,9 @@ impl Monitors {
             discovery: vec![Discovery::Kubernetes(Box::new(discovery))],
             fallback: keys.get("fallbackScrapeProtocol")?,
             max_buckets: keys.set("nativeHistogramBucketLimit")?.unwrap_or(usual.max_buckets),
-            max_schema: keys.with("nativeHistogramMinBucketFactor", job::max_schema)?.unwrap_or(usual.max_schema),
+            max_schema: keys
+                .with("nativeHistogramMinBucketFactor", job::max_schema)?
+                .unwrap_or(usual.max_schema),
             ..usual
         })
     }
@@ -148,8 +153,12 @@ fn labelling(monitor: &Monitor, role: Role, keys: &mut Keys) -> Result<Labelling
 }
 
 fn requirement(keys: &mut Keys) -> Result<Requirement> {
-    let operators =
-        [("In", (true, true)), ("NotIn", (true, false)), ("Exists", (false, true)), ("DoesNotExist", (false, false))];
+    let operators = [
+        ("In", (true, true)),
+        ("NotIn", (true, false)),
+        ("Exists", (false, true)),
+        ("DoesNotExist", (false, false)),
+    ];
     let operator = keys.with("operator", |node| one_of(node, &operators))?;
     let (has_values, is_wanted) = operator.ok_or_else(|| keys.missing("operator"))?;
     let values = keys.or_default("values")?;

@@ -35,7 +35,8 @@ type Result<T> = std::result::Result<T, MatcherError>;
 impl Labelling {
     pub fn rules(&self, port: &Port, only_running: bool) -> Result<Vec<Rule>> {
         let owner = if self.role == Role::Pod { "pod" } else { "service" };
-        let mut rules = vec![Rule { sources: vec!["job".to_owned()], ..set("__tmp_prometheus_job_name", "$1") }];
+        let mut rules =
+            vec![Rule { sources: vec!["job".to_owned()], ..set("__tmp_prometheus_job_name", "$1") }];
         for requirement in &self.requirements {
             rules.push(requirement.rule(owner)?);
         }
@@ -44,20 +45,29 @@ impl Labelling {
             rules.push(test(Action::Drop, &["pod_phase"], "Failed|Succeeded")?);
         }
         if self.role != Role::Pod {
-            let referent = ["kind", "name"].map(|part| format!("{}_address_target_{part}", self.endpoint_prefix()));
+            let referent =
+                ["kind", "name"].map(|part| format!("{}_address_target_{part}", self.endpoint_prefix()));
             for (pattern, label) in [("Node;(.*)", "node"), ("Pod;(.*)", "pod")] {
                 let rule = test(Action::Replace, &[&referent[0], &referent[1]], pattern)?;
                 rules.push(Rule { target: label.to_owned(), ..rule });
             }
             rules.push(copy("service_name", "service"));
         }
-        rules.extend([copy("namespace", "namespace"), copy("pod_name", "pod"), copy("pod_container_name", "container")]);
+        rules.extend([
+            copy("namespace", "namespace"),
+            copy("pod_name", "pod"),
+            copy("pod_container_name", "container"),
+        ]);
         for (of, labels) in [("service", &self.service_labels), ("pod", &self.pod_labels)] {
             for label in labels {
                 rules.push(copy_label(of, label, &sanitized(label))?);
             }
         }
-        rules.push(if self.role == Role::Pod { set("job", &self.monitor) } else { copy("service_name", "job") });
+        rules.push(if self.role == Role::Pod {
+            set("job", &self.monitor)
+        } else {
+            copy("service_name", "job")
+        });
         rules.extend(self.job_label.as_ref().map(|label| copy_label(owner, label, "job")).transpose()?);
         rules.extend(port.name.as_ref().or(port.of_container.as_ref()).map(|name| set("endpoint", name)));
         Ok(rules)
@@ -75,7 +85,9 @@ impl Labelling {
         let (source, value) = match (&port.name, port.number, &port.of_container) {
             (Some(name), ..) => (format!("{}_port_name", self.endpoint_prefix()), name.clone()),
             (_, Some(number), _) => ("pod_container_port_number".to_owned(), number.to_string()),
-            (.., Some(own)) if own.parse::<u16>().is_ok() => ("pod_container_port_number".to_owned(), own.clone()),
+            (.., Some(own)) if own.parse::<u16>().is_ok() => {
+                ("pod_container_port_number".to_owned(), own.clone())
+            }
             (.., Some(own)) => ("pod_container_port_name".to_owned(), own.clone()),
             _ => return Ok(None),
         };
@@ -85,9 +97,14 @@ impl Labelling {
 
 impl Requirement {
     fn rule(&self, owner: &str) -> Result<Rule> {
-        let [value, present] = ["label", "labelpresent"].map(|what| format!("{owner}_{what}_{}", sanitized(&self.label)));
+        let [value, present] =
+            ["label", "labelpresent"].map(|what| format!("{owner}_{what}_{}", sanitized(&self.label)));
         let values = self.values.as_ref().map_or(".*".to_owned(), |values| values.join("|"));
-        test(if self.is_wanted { Action::Keep } else { Action::Drop }, &[&value, &present], &format!("({values});true"))
+        test(
+            if self.is_wanted { Action::Keep } else { Action::Drop },
+            &[&value, &present],
+            &format!("({values});true"),
+        )
     }
 }
 

@@ -26,7 +26,8 @@ impl References {
         let basic = keys.section("basicAuth", |keys| {
             Ok(Auth::Basic { user: self.secret(keys, "username")?, password: self.secret(keys, "password")? })
         })?;
-        let header = keys.section("authorization", |keys| authorization(keys, |keys| self.secret(keys, "credentials")))?;
+        let header = keys
+            .section("authorization", |keys| authorization(keys, |keys| self.secret(keys, "credentials")))?;
         let given = [
             ("basicAuth", basic),
             ("authorization", header),
@@ -82,7 +83,8 @@ impl References {
 
     /// From a Secret or a ConfigMap.
     fn either(&self, keys: &mut Keys, key: &str) -> Result<Option<Secret>> {
-        let read = |keys: &mut Keys| Ok(self.secret(keys, "secret")?.or(self.value(keys, "configMap", false)?));
+        let read =
+            |keys: &mut Keys| Ok(self.secret(keys, "secret")?.or(self.value(keys, "configMap", false)?));
         Ok(keys.section(key, read)?.flatten())
     }
 

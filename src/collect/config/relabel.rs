@@ -32,17 +32,20 @@ pub fn operator_rule(keys: &mut Keys) -> Result<Rule> {
 fn read(keys: &mut Keys, sources_key: &str, target_key: &str) -> Result<Rule> {
     let usual = Rule::default();
     let pattern = keys.with("regex", |node| {
-        Pattern::new(node.text().ok_or_else(|| node.fault("expected a single value"))?).map_err(|e| node.fault(e))
+        Pattern::new(node.text().ok_or_else(|| node.fault("expected a single value"))?)
+            .map_err(|e| node.fault(e))
     })?;
     // As in Prometheus, a key with no value is the empty string, not its default.
     let mut text = |key: &str, usual: &str| {
         let absent = if keys.has(key) { "" } else { usual };
         keys.or(key, absent.to_owned())
     };
-    let (separator, replacement) = (text("separator", &usual.separator)?, text("replacement", &usual.replacement)?);
+    let (separator, replacement) =
+        (text("separator", &usual.separator)?, text("replacement", &usual.replacement)?);
     let blank = || Pattern::new("").map_err(|error| keys.fault("regex", error));
     let rule = Rule {
-        pattern: pattern.map_or_else(|| if keys.has("regex") { blank() } else { Ok(Pattern::default()) }, Ok)?,
+        pattern: pattern
+            .map_or_else(|| if keys.has("regex") { blank() } else { Ok(Pattern::default()) }, Ok)?,
         action: keys.with("action", |node| one_of(node, &ACTIONS))?.unwrap_or(usual.action),
         sources: keys.or_default(sources_key)?,
         target: keys.or_default(target_key)?,
@@ -63,14 +66,22 @@ fn read(keys: &mut Keys, sources_key: &str, target_key: &str) -> Result<Rule> {
         Action::Replace => (&[target_key], &[]),
         Action::HashMod => (&[target_key, "modulus"], &[]),
         Action::Lowercase | Action::Uppercase => (&[target_key], &["replacement"]),
-        Action::KeepEqual | Action::DropEqual => (&[target_key], &["regex", "modulus", "separator", "replacement"]),
-        Action::LabelDrop | Action::LabelKeep => (&[], &[sources_key, target_key, "modulus", "separator", "replacement"]),
+        Action::KeepEqual | Action::DropEqual => {
+            (&[target_key], &["regex", "modulus", "separator", "replacement"])
+        }
+        Action::LabelDrop | Action::LabelKeep => {
+            (&[], &[sources_key, target_key, "modulus", "separator", "replacement"])
+        }
         Action::Keep | Action::Drop | Action::LabelMap => (&[], &[]),
     };
     for (key, is_set) in changed {
         keys.ensure(is_set || !needed.contains(&key), key, "is required by this action")?;
         keys.ensure(!is_set || !refused.contains(&key), key, "cannot be used with this action")?;
     }
-    keys.ensure(rule.action != Action::LabelMap || !rule.replacement.is_empty(), "replacement", "cannot be empty")?;
+    keys.ensure(
+        rule.action != Action::LabelMap || !rule.replacement.is_empty(),
+        "replacement",
+        "cannot be empty",
+    )?;
     Ok(rule)
 }

@@ -63,7 +63,8 @@ impl Node {
 
     pub fn from_json(json: &serde_json::Value) -> Node {
         use serde_json::Value as Json;
-        let pair = |(key, value): (&String, _)| Pair { key: key[..].into(), line: 0, value: Node::from_json(value) };
+        let pair =
+            |(key, value): (&String, _)| Pair { key: key[..].into(), line: 0, value: Node::from_json(value) };
         let value = match json {
             Json::Null => Value::Null,
             Json::String(text) => Value::Text(text[..].into()),
@@ -130,7 +131,8 @@ impl Tree {
         let (node, anchor, bytes_before) = match event {
             Event::Scalar(text, style, anchor, _) => {
                 self.bytes += text.len();
-                let is_null = style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+                let is_null =
+                    style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
                 let value = if is_null { Value::Null } else { Value::Text(text.as_ref().into()) };
                 (Node { line, value }, anchor, bytes_before)
             }
@@ -146,9 +148,12 @@ impl Tree {
                 return if self.open.len() > MAX_DEPTH { Err(too_deep()) } else { Ok(()) };
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Open { line, anchor, bytes_before, children }) = self.open.pop() else { return Ok(()) };
+                let Some(Open { line, anchor, bytes_before, children }) = self.open.pop() else {
+                    return Ok(());
+                };
                 let is_list = matches!(event, Event::SequenceEnd);
-                let value = if is_list { Value::List(children.into()) } else { Value::Map(pairs(&children)?.into()) };
+                let value =
+                    if is_list { Value::List(children.into()) } else { Value::Map(pairs(&children)?.into()) };
                 (Node { line, value }, anchor, bytes_before)
             }
             _ => return Ok(()),
@@ -156,7 +161,10 @@ impl Tree {
         self.bytes += NODE_BYTES;
         if self.bytes > MAX_EXPANDED_BYTES {
             let limit = MAX_EXPANDED_BYTES >> 20;
-            return Err(Fault::at(line, format!("with its aliases, the file is over the limit of {limit} MiB")));
+            return Err(Fault::at(
+                line,
+                format!("with its aliases, the file is over the limit of {limit} MiB"),
+            ));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.bytes - bytes_before));
@@ -174,7 +182,9 @@ fn pairs(keys_and_values: &[Node]) -> Result<Vec<Pair>> {
         match &value.value {
             Value::List(sources) if **name == *"<<" => merged.extend(sources.iter()),
             _ if **name == *"<<" => merged.push(value),
-            _ if !seen.insert(name.clone()) => return Err(key.fault(format!("{} is given twice", shown(name)))),
+            _ if !seen.insert(name.clone()) => {
+                return Err(key.fault(format!("{} is given twice", shown(name))));
+            }
             _ => pairs.push(Pair { key: name.clone(), line: key.line, value: value.clone() }),
         }
     }

@@ -14,7 +14,8 @@ use crate::collect::target::host_and_port;
 use crate::model::Labels;
 
 pub async fn run(collector: &Collector, settings: Dns, found: Publisher<Labels>) {
-    let mut known: Vec<(Option<Vec<Labels>>, Complaint)> = settings.names.iter().map(|_| Default::default()).collect();
+    let mut known: Vec<(Option<Vec<Labels>>, Complaint)> =
+        settings.names.iter().map(|_| Default::default()).collect();
     loop {
         // A new one each time, which reads the system's settings again and has nothing cached.
         let resolver = resolver(&settings).map_err(|error| error.to_string());
@@ -61,7 +62,8 @@ async fn look_up(resolver: &TokioResolver, name: &str, settings: &Dns) -> Result
         lookup => lookup?,
     };
     let records = lookup.answers().iter().filter(|record| record.record_type() == settings.record_type);
-    let mut targets: Vec<_> = records.filter_map(|record| target(name, &record.data, settings.port)).collect();
+    let mut targets: Vec<_> =
+        records.filter_map(|record| target(name, &record.data, settings.port)).collect();
     targets.sort();
     Ok(targets)
 }

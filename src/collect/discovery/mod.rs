@@ -26,7 +26,9 @@ const RETRY_PERIOD: Duration = Duration::from_secs(10);
 pub async fn run(collector: Arc<Collector>, discovery: Discovery, found: Publisher<Labels>) {
     match discovery {
         Discovery::Static(targets) => found.publish(targets),
-        Discovery::Files { patterns, refresh } => watch_files(&collector, patterns, duration(refresh), found).await,
+        Discovery::Files { patterns, refresh } => {
+            watch_files(&collector, patterns, duration(refresh), found).await
+        }
         Discovery::Http { url, connection, refresh } => {
             poll(&collector, Client::new(*connection), url, duration(refresh), found).await
         }
@@ -49,7 +51,12 @@ struct TargetFile {
 
 type TargetFiles = BTreeMap<PathBuf, TargetFile>;
 
-async fn watch_files(collector: &Arc<Collector>, patterns: Vec<PathBuf>, refresh: Duration, found: Publisher<Labels>) {
+async fn watch_files(
+    collector: &Arc<Collector>,
+    patterns: Vec<PathBuf>,
+    refresh: Duration,
+    found: Publisher<Labels>,
+) {
     let mut files = TargetFiles::new();
     loop {
         let (collector, patterns) = (collector.clone(), patterns.clone());
@@ -60,7 +67,12 @@ async fn watch_files(collector: &Arc<Collector>, patterns: Vec<PathBuf>, refresh
     }
 }
 
-fn read_files(collector: &Collector, patterns: &[PathBuf], refresh: Duration, mut before: TargetFiles) -> TargetFiles {
+fn read_files(
+    collector: &Collector,
+    patterns: &[PathBuf],
+    refresh: Duration,
+    mut before: TargetFiles,
+) -> TargetFiles {
     let mut files = TargetFiles::new();
     for path in patterns.iter().flat_map(|pattern| config::matching(pattern)) {
         let file = files.entry(path.clone()).or_insert_with(|| before.remove(&path).unwrap_or_default());

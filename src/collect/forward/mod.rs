@@ -49,7 +49,12 @@ enum Step {
 }
 
 impl Forwarder {
-    pub fn open(to: Receiver, folder: &Path, capacity: u64, counters: Counters) -> std::io::Result<Arc<Forwarder>> {
+    pub fn open(
+        to: Receiver,
+        folder: &Path,
+        capacity: u64,
+        counters: Counters,
+    ) -> std::io::Result<Arc<Forwarder>> {
         let auth = to.token.map(Secret::Text).map(Auth::bearer);
         // A redirected POST becomes a GET, whose success would pass for delivery.
         let client = Client::new(Connection { auth, follow_redirects: false, ..Connection::default() });
@@ -71,7 +76,8 @@ impl Forwarder {
     /// Sends what waits, for as long as that goes well and `patience` lasts. The rest stays queued.
     pub async fn finish(&self, patience: Duration) {
         let mut limit = MAX_REQUEST_BYTES;
-        let _ = timeout(patience, async { while let Ok(Step::MoreWaits) = self.step(&mut limit).await {} }).await;
+        let _ =
+            timeout(patience, async { while let Ok(Step::MoreWaits) = self.step(&mut limit).await {} }).await;
         self.sync();
     }
 
@@ -102,18 +108,23 @@ impl Forwarder {
 
     /// Only what the receiver calls bad or too large is given up. A wrong token or URL can be mended.
     async fn step(&self, limit: &mut usize) -> Result<Step, String> {
-        let front = block_in_place(|| self.queue.front(*limit)).map_err(|error| format!("cannot read the queue: {error}"))?;
+        let front = block_in_place(|| self.queue.front(*limit))
+            .map_err(|error| format!("cannot read the queue: {error}"))?;
         let Some(front) = front else { return Ok(Step::Drained) };
         if !front.blocks.is_empty() {
             let (body, unpacked) = join(&front.blocks);
-            let (status, reply) = timeout(PATIENCE, self.post(body)).await.map_err(|_| "no reply in time")??;
+            let (status, reply) =
+                timeout(PATIENCE, self.post(body)).await.map_err(|_| "no reply in time")??;
             match status {
                 _ if status.is_success() => {}
                 StatusCode::PAYLOAD_TOO_LARGE if front.blocks.len() > 1 => {
                     *limit = unpacked / 2;
                     return Ok(Step::MoreWaits);
                 }
-                StatusCode::BAD_REQUEST | StatusCode::CONFLICT | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
+                StatusCode::BAD_REQUEST
+                | StatusCode::CONFLICT
+                | StatusCode::PAYLOAD_TOO_LARGE
+                | StatusCode::UNPROCESSABLE_ENTITY => {
                     if self.counters.refused_requests.inc() % 100 == 0 {
                         tracing::warn!(%status, reply, "the receiver refused samples");
                     }
@@ -149,7 +160,9 @@ impl Outlet for Forwarder {
         let pushed = block_in_place(|| self.queue.push(&block)).map_err(|error| error.to_string());
         match &pushed {
             Ok(()) => self.disk.lock().withdraw(),
-            Err(cause) => self.disk.lock().make(format!("losing samples, since the queue cannot be written: {cause}")),
+            Err(cause) => {
+                self.disk.lock().make(format!("losing samples, since the queue cannot be written: {cause}"))
+            }
         }
         pushed
     }

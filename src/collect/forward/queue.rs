@@ -54,7 +54,8 @@ pub struct Front {
 impl Queue {
     pub fn open(folder: &Path, capacity: u64, counters: Counters) -> io::Result<Queue> {
         fs::create_dir_all(folder)?;
-        let sent_file = File::options().read(true).write(true).create(true).truncate(false).open(folder.join("sent"))?;
+        let sent_file =
+            File::options().read(true).write(true).create(true).truncate(false).open(folder.join("sent"))?;
         sent_file.try_lock().map_err(|_| io::Error::other("it is in use by another collector"))?;
         let mut segments = BTreeMap::new();
         for entry in fs::read_dir(folder)? {
@@ -77,7 +78,8 @@ impl Queue {
 
     /// Once it returns, the block outlives the process. When the queue is full, the oldest go.
     pub fn push(&self, block: &[u8]) -> io::Result<()> {
-        let record = [&(block.len() as u32).to_le_bytes()[..], &crc32c::crc32c(block).to_le_bytes(), block].concat();
+        let record =
+            [&(block.len() as u32).to_le_bytes()[..], &crc32c::crc32c(block).to_le_bytes(), block].concat();
         let mut state = self.state.lock();
         let is_full = |length: &u64| *length >= MAX_SEGMENT_BYTES.min(self.capacity / LEAST_SEGMENTS);
         let file = match state.open.take() {
@@ -95,7 +97,10 @@ impl Queue {
             self.forget_before(&mut state, Position { segment: oldest + 1, offset: START });
             if before > state.waiting() {
                 self.counters.lost_bytes.inc_by(before - state.waiting());
-                tracing::warn!(bytes = before - state.waiting(), "the queue is full: dropping its oldest samples");
+                tracing::warn!(
+                    bytes = before - state.waiting(),
+                    "the queue is full: dropping its oldest samples"
+                );
             }
         }
         self.counters.waiting_bytes.set(state.waiting() as i64);
@@ -168,7 +173,8 @@ impl Queue {
         for number in std::mem::replace(&mut state.segments, kept).into_keys() {
             let _ = fs::remove_file(self.path(number));
         }
-        let place = [&HEADER[..], &state.sent.segment.to_le_bytes(), &state.sent.offset.to_le_bytes()].concat();
+        let place =
+            [&HEADER[..], &state.sent.segment.to_le_bytes(), &state.sent.offset.to_le_bytes()].concat();
         let _ = self.sent_file.write_all_at(&[&place[..], &crc32c::crc32c(&place).to_le_bytes()].concat(), 0);
     }
 }

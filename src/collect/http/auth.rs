@@ -80,7 +80,10 @@ impl Auth {
                     Some(token) => token,
                     None => {
                         let issuer = cache.issuer.as_deref().ok_or("there is no token server")?;
-                        oauth2.fetch(issuer).await.map_err(|cause| format!("cannot get an OAuth2 token: {cause}"))?
+                        oauth2
+                            .fetch(issuer)
+                            .await
+                            .map_err(|cause| format!("cannot get an OAuth2 token: {cause}"))?
                     }
                 };
                 Ok(format!("Bearer {}", held.insert((token, until)).0))
@@ -118,12 +121,15 @@ impl OAuth2 {
             form.append_pair("scope", &self.scopes.join(" "));
         }
         if secret_in_header {
-            let [id, secret] = [id, secret].map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
+            let [id, secret] =
+                [id, secret].map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
             request.headers_mut().insert(AUTHORIZATION, sensitive(&basic(&id, &secret))?);
         } else {
             form.extend_pairs([("client_id", id), ("client_secret", secret)]);
         }
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+        request
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         *request.body_mut() = Some(form.finish().into());
         Ok(request)
     }

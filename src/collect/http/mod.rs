@@ -80,7 +80,9 @@ impl Connection {
     pub fn check_files(&self) -> Result<(), String> {
         self.build(&self.tls.material()?)?;
         let of_auth = self.auth.iter().flat_map(Auth::secrets);
-        of_auth.chain(self.headers.iter().flat_map(|header| &header.1)).try_for_each(|secret| secret.read().map(drop))
+        of_auth
+            .chain(self.headers.iter().flat_map(|header| &header.1))
+            .try_for_each(|secret| secret.read().map(drop))
     }
 
     fn build(&self, material: &tls::Material) -> Result<reqwest::Client, String> {
@@ -90,13 +92,19 @@ impl Connection {
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION_LIFE)
             .referer(false)
-            .redirect(if self.follow_redirects { redirect::Policy::default() } else { redirect::Policy::none() });
+            .redirect(if self.follow_redirects {
+                redirect::Policy::default()
+            } else {
+                redirect::Policy::none()
+            });
         let builder = match &self.proxy {
             Proxy::None => builder.no_proxy(),
             Proxy::FromEnvironment => builder,
             Proxy::At { url, except, headers } => {
                 let mut extra = HeaderMap::new();
-                for (name, value) in headers.iter().flat_map(|(name, values)| values.iter().map(move |v| (name, v))) {
+                for (name, value) in
+                    headers.iter().flat_map(|(name, values)| values.iter().map(move |v| (name, v)))
+                {
                     extra.append(HeaderName::try_from(name).map_err(|e| e.to_string())?, sensitive(value)?);
                 }
                 let proxy = reqwest::Proxy::all(url.clone()).map_err(describe)?.headers(extra);
@@ -133,7 +141,8 @@ impl Client {
 
     fn current(&self) -> Result<reqwest::Client, String> {
         let mut built = self.built.lock();
-        if let Some(built) = built.as_ref().filter(|built| built.checked.elapsed() < CERTIFICATE_CHECK_PERIOD) {
+        if let Some(built) = built.as_ref().filter(|built| built.checked.elapsed() < CERTIFICATE_CHECK_PERIOD)
+        {
             return Ok(built.client.clone());
         }
         let material = self.connection.tls.material()?;
@@ -147,7 +156,8 @@ impl Client {
 }
 
 fn sensitive(text: &str) -> Result<HeaderValue, String> {
-    let mut value = HeaderValue::try_from(text.trim()).map_err(|_| "a header's value has a line break in it")?;
+    let mut value =
+        HeaderValue::try_from(text.trim()).map_err(|_| "a header's value has a line break in it")?;
     value.set_sensitive(true);
     Ok(value)
 }

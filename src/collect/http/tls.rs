@@ -52,7 +52,8 @@ impl Tls {
     }
 
     fn versions(&self) -> Vec<&'static tokio_rustls::rustls::SupportedProtocolVersion> {
-        let allowed = self.min_version.unwrap_or(TlsVersion::Older)..=self.max_version.unwrap_or(TlsVersion::V1_3);
+        let allowed =
+            self.min_version.unwrap_or(TlsVersion::Older)..=self.max_version.unwrap_or(TlsVersion::V1_3);
         let all = [(TlsVersion::V1_3, &version::TLS13), (TlsVersion::V1_2, &version::TLS12)];
         all.into_iter().filter(|known| allowed.contains(&known.0)).map(|known| known.1).collect()
     }
@@ -66,7 +67,8 @@ impl Tls {
         let Material([authority, certificate, key]) = material;
         let builder = ClientConfig::builder_with_protocol_versions(&self.versions());
         let own = authority.as_deref().map(|pem| certificates("the authority", pem)).transpose()?;
-        let name = self.server_name.clone().map(ServerName::try_from).transpose().map_err(|e| e.to_string())?;
+        let name =
+            self.server_name.clone().map(ServerName::try_from).transpose().map_err(|e| e.to_string())?;
         let verifier = Verifier {
             own: own.map(|certificates| (roots(certificates.clone()), certificates)),
             name,
@@ -77,12 +79,16 @@ impl Tls {
         let mut config = match certificate.as_ref().zip(key.as_ref()) {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "the key is not a private key in PEM")?;
+                let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+                    .map_err(|_| "the key is not a private key in PEM")?;
                 let chain = certificates("the certificate", certificate)?;
-                builder.with_client_auth_cert(chain, key).map_err(|e| format!("cannot use the certificate: {e}"))?
+                builder
+                    .with_client_auth_cert(chain, key)
+                    .map_err(|e| format!("cannot use the certificate: {e}"))?
             }
         };
-        config.alpn_protocols = http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
+        config.alpn_protocols =
+            http2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
         Ok(config)
     }
 }
@@ -115,19 +121,28 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| roots(rustls_native_certs::load_native_certs().certs));
+        static SYSTEM: LazyLock<RootCertStore> =
+            LazyLock::new(|| roots(rustls_native_certs::load_native_certs().certs));
         if self.skip {
             return Ok(ServerCertVerified::assertion());
         }
-        let (parsed, roots) = (ParsedCertificate::try_from(shown)?, self.own.as_ref().map_or_else(|| &*SYSTEM, |own| &own.0));
+        let (parsed, roots) =
+            (ParsedCertificate::try_from(shown)?, self.own.as_ref().map_or_else(|| &*SYSTEM, |own| &own.0));
         let is_authority = self.own.as_ref().is_some_and(|own| own.1.iter().any(|own| **own == **shown));
-        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all) {
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        ) {
             // A self-signed certificate is usually marked as an authority too, which Go lets a server show.
             // Its dates have been checked by then.
             Err(Error::InvalidCertificate(CertificateError::Other(_))) if is_authority => {}
             checked => checked?,
         }
-        verify_server_name(&parsed, self.name.as_ref().unwrap_or(address)).map(|()| ServerCertVerified::assertion())
+        verify_server_name(&parsed, self.name.as_ref().unwrap_or(address))
+            .map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -14,7 +14,8 @@ pub async fn connect(api: &ApiServer) -> anyhow::Result<kube::Client> {
     let config = match api {
         ApiServer::InCluster => kube::Config::incluster()?,
         ApiServer::Kubeconfig(path) => {
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
+                .await?
         }
         // Our own client, so that the HTTP keys mean here what they mean for a scrape.
         ApiServer::At(url, connection) => {
@@ -27,7 +28,10 @@ pub async fn connect(api: &ApiServer) -> anyhow::Result<kube::Client> {
 }
 
 /// Every call is a GET.
-async fn call(server: Arc<(http::Client, Url)>, request: Request<Body>) -> Result<Response<reqwest::Body>, String> {
+async fn call(
+    server: Arc<(http::Client, Url)>,
+    request: Request<Body>,
+) -> Result<Response<reqwest::Body>, String> {
     let (client, mut url) = (&server.0, server.1.clone());
     url.set_path(&format!("{}{}", server.1.path().trim_end_matches('/'), request.uri().path()));
     url.set_query(request.uri().query());

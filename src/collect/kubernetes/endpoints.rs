@@ -24,7 +24,9 @@ impl Snapshot {
         backends.shared.object("endpoints", endpoints);
         for subset in &endpoints.body.subsets {
             let ready = subset.addresses.iter().map(|address| (address, "true"));
-            for (address, is_ready) in ready.chain(subset.not_ready_addresses.iter().map(|address| (address, "false"))) {
+            for (address, is_ready) in
+                ready.chain(subset.not_ready_addresses.iter().map(|address| (address, "false")))
+            {
                 for port in &subset.ports {
                     let mut meta = backends.shared.clone();
                     meta.set("endpoint_ready", is_ready)
@@ -50,7 +52,10 @@ impl Snapshot {
                 && spec.ip_families.first().is_some_and(|first| *first != slice.body.address_type)
         });
         let mut backends = Backends::new(self, &slice.namespace, service);
-        backends.shared.object("endpointslice", slice).set("endpointslice_address_type", &slice.body.address_type);
+        backends
+            .shared
+            .object("endpointslice", slice)
+            .set("endpointslice_address_type", &slice.body.address_type);
         for endpoint in slice.body.endpoints.iter().filter(|_| !is_second_family) {
             let mut own = backends.shared.clone();
             own.set("endpointslice_endpoint_hostname", &endpoint.hostname)
@@ -93,7 +98,9 @@ impl<'a> Backends<'a> {
         if let Some(node) = find(&self.snapshot.nodes, "", node) {
             meta.object("node", node);
         }
-        if let Some(pod) = find(&self.snapshot.pods, &referent.namespace, &referent.name).filter(|_| referent.kind == "Pod") {
+        if let Some(pod) =
+            find(&self.snapshot.pods, &referent.namespace, &referent.name).filter(|_| referent.kind == "Pod")
+        {
             meta.pod(pod);
             for container in containers(pod) {
                 if let Some(own) = container.0.ports.iter().find(|own| Some(own.container_port) == port) {

@@ -24,7 +24,8 @@ impl<'a> Meta<'a> {
         for (what, notes) in [("label", &object.labels), ("annotation", &object.annotations)] {
             for (name, value) in notes {
                 let name = sanitized(name);
-                self.set(&format!("{role}_{what}_{name}"), value).set(&format!("{role}_{what}present_{name}"), "true");
+                self.set(&format!("{role}_{what}_{name}"), value)
+                    .set(&format!("{role}_{what}present_{name}"), "true");
             }
         }
         self
@@ -45,7 +46,11 @@ impl<'a> Meta<'a> {
             .set("pod_uid", &pod.uid)
     }
 
-    pub fn container(&mut self, (container, is_init): (&'a Container, bool), port: Option<&'a ContainerPort>) -> &mut Self {
+    pub fn container(
+        &mut self,
+        (container, is_init): (&'a Container, bool),
+        port: Option<&'a ContainerPort>,
+    ) -> &mut Self {
         if let Some(port) = port {
             self.set("pod_container_port_name", &port.name)
                 .set("pod_container_port_number", port.container_port.to_string())
@@ -65,5 +70,8 @@ impl<'a> Meta<'a> {
 /// Each with whether it is an init container.
 pub fn containers(pod: &Object<Pod>) -> impl Iterator<Item = (&Container, bool)> {
     let spec = &pod.body.spec;
-    spec.containers.iter().map(|main| (main, false)).chain(spec.init_containers.iter().map(|init| (init, true)))
+    spec.containers
+        .iter()
+        .map(|main| (main, false))
+        .chain(spec.init_containers.iter().map(|init| (init, true)))
 }

@@ -63,7 +63,8 @@ pub struct Watch<'a> {
 
 impl Kind {
     pub fn api(self, client: &kube::Client, namespace: Option<&str>) -> Api<DynamicObject> {
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, "v1", ""), self.plural);
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, "v1", ""), self.plural);
         match namespace {
             Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
             None => Api::all_with(client.clone(), &resource),
@@ -95,8 +96,10 @@ impl<'a> Watch<'a> {
     pub fn view<T: Body>(&mut self, kind: Kind, selector: Option<Selector>) -> View<T> {
         let Some(selector) = selector else { return View(vec![]) };
         let namespaces = if kind.is_namespaced { self.namespaces.clone() } else { vec![None] };
-        let subject = |namespace| Subject { api: self.api.clone(), kind, namespace, selector: selector.clone() };
-        let mirrors: Vec<_> = namespaces.into_iter().map(|namespace| self.mirror(subject(namespace))).collect();
+        let subject =
+            |namespace| Subject { api: self.api.clone(), kind, namespace, selector: selector.clone() };
+        let mirrors: Vec<_> =
+            namespaces.into_iter().map(|namespace| self.mirror(subject(namespace))).collect();
         self.changes.extend(mirrors.iter().map(|mirror| mirror.changes.clone()));
         View(mirrors)
     }
@@ -150,9 +153,9 @@ impl<T: Body> Keep for Keeper<T> {
         let mut objects = self.objects.lock();
         let is_change = match event {
             Event::Init => {
- self.listed = None;
- false
- }
+                self.listed = None;
+                false
+            }
             Event::InitApply(object) => {
                 self.listed.get_or_insert_default().extend(Object::read(object));
                 false
@@ -164,9 +167,8 @@ impl<T: Body> Keep for Keeper<T> {
             Event::Apply(object) => Object::read(object).is_some_and(|(key, object)| {
                 objects.get_or_insert_default().insert(key, object.clone()) != Some(object)
             }),
-            Event::Delete(object) => {
-                Object::<T>::read(object).is_some_and(|(key, _)| objects.get_or_insert_default().remove(&key).is_some())
-            }
+            Event::Delete(object) => Object::<T>::read(object)
+                .is_some_and(|(key, _)| objects.get_or_insert_default().remove(&key).is_some()),
         };
         if is_change {
             self.changed.send_replace(());
@@ -180,14 +182,17 @@ async fn keep(mut keeper: Box<dyn Keep>, api: Api<DynamicObject>, subject: Subje
     let config = watcher::Config { label_selector, field_selector, ..watcher::Config::default() };
     let (mut complaint, mut pause) = (Complaint::default(), FIRST_RETRY);
     loop {
-        let (mut events, start, mut is_listed) = (watcher::watcher(api.clone(), config.clone()).boxed(), Instant::now(), false);
+        let (mut events, start, mut is_listed) =
+            (watcher::watcher(api.clone(), config.clone()).boxed(), Instant::now(), false);
         let cause = loop {
             match timeout(if is_listed { Duration::MAX } else { LIST_PATIENCE }, events.next()).await {
                 Ok(Some(Ok(event))) => {
                     is_listed |= matches!(event, Event::InitDone);
                     keeper.apply(event);
                 }
-                Ok(Some(Err(watcher::Error::InitialListFailed(kube::Error::Api(status))))) if status.code == 404 => {
+                Ok(Some(Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))))
+                    if status.code == 404 =>
+                {
                     [Event::Init, Event::InitDone].into_iter().for_each(|event| keeper.apply(event));
                     break "the server does not know this kind of object".to_owned();
                 }

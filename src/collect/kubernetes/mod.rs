@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use self::mirror::{Kind, Watch};
 pub use self::mirror::Mirrors;
+use self::mirror::{Kind, Watch};
 pub use self::monitors::watch_monitors;
 use self::roles::Snapshot;
 use super::Collector;
@@ -39,7 +39,8 @@ pub async fn discover(collector: &Collector, settings: Kubernetes, found: Publis
     let Kubernetes { api, role, namespaces, selectors, attach } = settings;
     let mut watch = Watch::new(collector, api, &namespaces).await;
     let joins = matches!(role, Role::Endpoints | Role::EndpointSlice);
-    let selector = |of: Role, also: bool| (of == role || also).then(|| selectors.get(&of).cloned().unwrap_or_default());
+    let selector =
+        |of: Role, also: bool| (of == role || also).then(|| selectors.get(&of).cloned().unwrap_or_default());
     let nodes = watch.view(NODES, selector(Role::Node, attach.node && (joins || role == Role::Pod)));
     let namespaces = watch.view(NAMESPACES, (attach.namespace && role != Role::Node).then(Default::default));
     let pods = watch.view(PODS, selector(Role::Pod, joins));

@@ -36,7 +36,10 @@ pub async fn watch_monitors(collector: Arc<Collector>, settings: Monitors, found
                     let monitor = Monitor { kind, namespace: &object.namespace, name: &object.name };
                     let (mut jobs, mut complaint) = before.remove(&monitor.title()).unwrap_or_default();
                     match jobs_of(&watch.client, &settings, &monitor, &object.body.spec).await {
-                        Ok(new) => (jobs, complaint) = (new.into_iter().map(Arc::new).collect(), Complaint::default()),
+                        Ok(new) => {
+                            (jobs, complaint) =
+                                (new.into_iter().map(Arc::new).collect(), Complaint::default())
+                        }
                         Err(cause) => {
                             collector.counters.discovery_failures.inc();
                             complaint.make(format!("cannot use {cause}"));
@@ -71,14 +74,20 @@ async fn jobs_of(
         let Reference { name, key, .. } = reference;
         let fetched = timeout(SECRET_PATIENCE, fetch(client, monitor.namespace, reference)).await;
         let fetched = fetched.unwrap_or_else(|_| Err("no reply in time".to_owned()));
-        *value = fetched.map_err(|cause| format!("{}: cannot read {key:?} of {name}: {cause}", monitor.title()))?;
+        *value = fetched
+            .map_err(|cause| format!("{}: cannot read {key:?} of {name}: {cause}", monitor.title()))?;
     }
     read(values.into()).map(|read| read.0)
 }
 
 async fn fetch(client: &kube::Client, namespace: &str, reference: &Reference) -> Result<String, String> {
-    let kind = Kind { group: "", plural: if reference.is_secret { "secrets" } else { "configmaps" }, is_namespaced: true };
-    let object = kind.api(client, Some(namespace)).get(&reference.name).await.map_err(|error| error.to_string())?;
+    let kind = Kind {
+        group: "",
+        plural: if reference.is_secret { "secrets" } else { "configmaps" },
+        is_namespaced: true,
+    };
+    let object =
+        kind.api(client, Some(namespace)).get(&reference.name).await.map_err(|error| error.to_string())?;
     let value = object.data["data"][&reference.key].as_str().ok_or("there is no such key")?;
     if !reference.is_secret {
         return Ok(value.to_owned());

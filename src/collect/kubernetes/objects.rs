@@ -38,7 +38,8 @@ impl<T: Body> Object<T> {
         let DynamicObject { metadata, mut data, .. } = object;
         let (namespace, name) = (metadata.namespace.unwrap_or_default(), metadata.name?);
         remove_nulls(&mut data);
-        let body = T::deserialize(data).inspect_err(|error| tracing::warn!(namespace, name, %error, "cannot read an object"));
+        let body = T::deserialize(data)
+            .inspect_err(|error| tracing::warn!(namespace, name, %error, "cannot read an object"));
         let mut owners = metadata.owner_references.unwrap_or_default().into_iter();
         let object = Object {
             namespace,
@@ -46,7 +47,9 @@ impl<T: Body> Object<T> {
             uid: metadata.uid.unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
             annotations: metadata.annotations.unwrap_or_default(),
-            controller: owners.find(|owner| owner.controller == Some(true)).map(|owner| (owner.kind, owner.name)),
+            controller: owners
+                .find(|owner| owner.controller == Some(true))
+                .map(|owner| (owner.kind, owner.name)),
             body: body.ok()?,
         };
         Some(((object.namespace[..].into(), object.name[..].into()), Arc::new(object)))

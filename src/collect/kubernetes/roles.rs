@@ -7,7 +7,8 @@ use crate::collect::relabel::sanitized;
 use crate::model::Labels;
 
 /// The first that a node has is its address.
-const ADDRESS_TYPES: [&str; 6] = ["InternalIP", "InternalDNS", "ExternalIP", "ExternalDNS", "LegacyHostIP", "Hostname"];
+const ADDRESS_TYPES: [&str; 6] =
+    ["InternalIP", "InternalDNS", "ExternalIP", "ExternalDNS", "LegacyHostIP", "Hostname"];
 
 /// The kinds that a discovery does not need are empty.
 pub struct Snapshot {
@@ -27,7 +28,9 @@ impl Snapshot {
             Role::Node => self.nodes.values().filter_map(|node| of_node(node)).collect(),
             Role::Pod => self.pods.values().flat_map(|pod| self.of_pod(pod)).collect(),
             Role::Service => self.services.values().flat_map(|service| self.of_service(service)).collect(),
-            Role::Endpoints => self.endpoints.values().flat_map(|endpoints| self.of_endpoints(endpoints)).collect(),
+            Role::Endpoints => {
+                self.endpoints.values().flat_map(|endpoints| self.of_endpoints(endpoints)).collect()
+            }
             Role::EndpointSlice => self.slices.values().flat_map(|slice| self.of_slice(slice)).collect(),
             Role::Ingress => self.ingresses.values().flat_map(|ingress| self.of_ingress(ingress)).collect(),
         }
@@ -73,9 +76,17 @@ impl Snapshot {
             _ => meta.set("service_cluster_ip", &spec.cluster_ip),
         };
         if spec.kind == "LoadBalancer" {
-            let given = status.load_balancer.ingress.iter().map(|address| &address.ip[..]).filter(|ip| !ip.is_empty());
+            let given = status
+                .load_balancer
+                .ingress
+                .iter()
+                .map(|address| &address.ip[..])
+                .filter(|ip| !ip.is_empty());
             let given = given.collect::<Vec<_>>().join(",");
-            meta.set("service_loadbalancer_ip", if given.is_empty() { spec.load_balancer_ip.clone() } else { given });
+            meta.set(
+                "service_loadbalancer_ip",
+                if given.is_empty() { spec.load_balancer_ip.clone() } else { given },
+            );
         }
         let host = format!("{}.{}.svc", service.name, service.namespace);
         let targets = spec.ports.iter().map(|port| {
@@ -88,16 +99,26 @@ impl Snapshot {
     }
 
     fn of_ingress(&self, ingress: &Object<Ingress>) -> Vec<Labels> {
-        let (spec, mut meta, mut targets) = (&ingress.body.spec, self.in_namespace(&ingress.namespace), vec![]);
+        let (spec, mut meta, mut targets) =
+            (&ingress.body.spec, self.in_namespace(&ingress.namespace), vec![]);
         meta.object("ingress", ingress).set("ingress_class_name", &spec.ingress_class_name);
         for rule in &spec.rules {
             let parent = rule.host.split_once('.').map(|(_, parent)| parent);
-            let covers = |name: &String| *name == rule.host || (parent.is_some() && name.strip_prefix("*.") == parent);
+            let covers =
+                |name: &String| *name == rule.host || (parent.is_some() && name.strip_prefix("*.") == parent);
             let is_secure = spec.tls.iter().flat_map(|tls| &tls.hosts).any(covers);
-            meta.set("ingress_host", &rule.host).set("ingress_scheme", if is_secure { "https" } else { "http" });
-            let paths = rule.http.paths.iter().map(|path| &path.path[..]).chain(rule.http.paths.is_empty().then_some(""));
+            meta.set("ingress_host", &rule.host)
+                .set("ingress_scheme", if is_secure { "https" } else { "http" });
+            let paths = rule
+                .http
+                .paths
+                .iter()
+                .map(|path| &path.path[..])
+                .chain(rule.http.paths.is_empty().then_some(""));
             for path in paths {
-                targets.push(meta.set("ingress_path", if path.is_empty() { "/" } else { path }).at(&rule.host, None));
+                targets.push(
+                    meta.set("ingress_path", if path.is_empty() { "/" } else { path }).at(&rule.host, None),
+                );
             }
         }
         targets
@@ -116,5 +137,8 @@ fn of_node(node: &Object<Node>) -> Option<Labels> {
         meta.set(&format!("node_address_{}", sanitized(&own.kind)), &own.address);
     }
     let own = ADDRESS_TYPES.iter().find_map(|kind| status.addresses.iter().find(|own| own.kind == *kind))?;
-    Some(meta.at(&own.address, Some(status.daemon_endpoints.kubelet_endpoint.port)).with("instance", &node.name))
+    Some(
+        meta.at(&own.address, Some(status.daemon_endpoints.kubelet_endpoint.port))
+            .with("instance", &node.name),
+    )
 }

@@ -72,7 +72,11 @@ impl LargeBodies {
     }
 }
 
-pub async fn fetch<'a>(client: &Client, target: &Target, large: &'a LargeBodies) -> Result<Body<'a>, Failure> {
+pub async fn fetch<'a>(
+    client: &Client,
+    target: &Target,
+    large: &'a LargeBodies,
+) -> Result<Body<'a>, Failure> {
     let fetching = async {
         let reply = client.send(request(target)?).await?;
         if reply.status() != StatusCode::OK {
@@ -90,7 +94,10 @@ fn request(target: &Target) -> Result<Request, String> {
     for (name, value) in [
         (ACCEPT, accept(target)),
         (ACCEPT_ENCODING, if target.job.compression { "gzip" } else { "identity" }.to_owned()),
-        (HeaderName::from_static("x-prometheus-scrape-timeout-seconds"), target.timeout.seconds().to_string()),
+        (
+            HeaderName::from_static("x-prometheus-scrape-timeout-seconds"),
+            target.timeout.seconds().to_string(),
+        ),
     ] {
         request.headers_mut().insert(name, HeaderValue::try_from(value).map_err(|error| error.to_string())?);
     }
@@ -102,10 +109,12 @@ fn accept(target: &Target) -> String {
     let usual = PROTOCOLS.map(|protocol| protocol.1);
     let usual = &usual[usize::from(!target.forms.native)..];
     let protocols = if settings.protocols.is_empty() { usual } else { &settings.protocols };
-    let escaping = settings.escaping.unwrap_or(if settings.legacy_names { "underscores" } else { "allow-utf-8" });
+    let escaping =
+        settings.escaping.unwrap_or(if settings.legacy_names { "underscores" } else { "allow-utf-8" });
     let types = protocols.iter().map(|protocol| protocol.media_type).take(PROTOCOLS.len()).chain(["*/*"]);
     let weighted = types.zip((1..=PROTOCOLS.len() + 1).rev()).map(|(media_type, weight)| {
-        let escaping = if media_type.ends_with("=1.0.0") { format!(";escaping={escaping}") } else { String::new() };
+        let escaping =
+            if media_type.ends_with("=1.0.0") { format!(";escaping={escaping}") } else { String::new() };
         format!("{media_type}{escaping};q=0.{weight}")
     });
     weighted.collect::<Vec<_>>().join(",")
@@ -114,11 +123,14 @@ fn accept(target: &Target) -> String {
 async fn read<'a>(mut reply: Response, target: &Target, large: &'a LargeBodies) -> Result<Body<'a>, Failure> {
     let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let syntax = syntax_of(header(CONTENT_TYPE), target);
-    let mut unpacker = header(CONTENT_ENCODING).eq_ignore_ascii_case("gzip").then(|| MultiGzDecoder::new(vec![]));
+    let mut unpacker =
+        header(CONTENT_ENCODING).eq_ignore_ascii_case("gzip").then(|| MultiGzDecoder::new(vec![]));
     let (limit, mut room) = (target.job.settings.limits.body_bytes.unwrap_or(MAX_BODY_BYTES), None);
     let mut admit = |bytes: usize| match bytes < limit {
         true => Ok(large.grow(&mut room, bytes)?),
-        false => Err(Failure { cause: format!("body_size_limit exceeded ({limit} bytes)"), is_too_large: true }),
+        false => {
+            Err(Failure { cause: format!("body_size_limit exceeded ({limit} bytes)"), is_too_large: true })
+        }
     };
     let damaged = |error: std::io::Error| format!("the body is not valid gzip: {error}");
     let mut bytes = Vec::with_capacity(reply.content_length().unwrap_or(0).min(OWN_BYTES as u64) as usize);

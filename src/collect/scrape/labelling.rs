@@ -49,7 +49,10 @@ fn check(labels: &Draft, limits: &Limits, legacy_names: bool) -> Result<(), Stri
     if metric.is_empty() {
         return Err("a series has no metric name".to_owned());
     }
-    let is_legacy = || is_plain_label_name(&metric.replace(':', "_")) && labels.iter().all(|label| is_plain_label_name(label.0));
+    let is_legacy = || {
+        is_plain_label_name(&metric.replace(':', "_"))
+            && labels.iter().all(|label| is_plain_label_name(label.0))
+    };
     if legacy_names && !is_legacy() {
         return Err(format!("a name in the metric {metric:.50} is not valid under the legacy scheme"));
     }

@@ -134,7 +134,8 @@ async fn run(site: Arc<Site>, slot: Arc<Slot>) {
     let (mut series, mut last) = (Series::default(), Timestamp::now());
     let clock = Clock::of(&slot.status().0);
     loop {
-        let tick = clock.tick_after(last.clamp(Timestamp::now() - clock.interval, Timestamp::now() + clock.interval));
+        let tick = clock
+            .tick_after(last.clamp(Timestamp::now() - clock.interval, Timestamp::now() + clock.interval));
         tokio::time::sleep(duration(tick - Timestamp::now())).await;
         let skipped = ((tick - std::mem::replace(&mut last, tick)).0 - 1) / clock.interval.0;
         let (order, is_removed) = slot.order();
@@ -169,11 +170,14 @@ async fn scrape(site: &Site, order: &Order, series: &mut Series, time: Timestamp
             let _turn = large.turn().await;
             tokio::task::block_in_place(|| read(series, &body))
         }
-        Err(Failure { cause, is_too_large }) => {
-            (series.fail(time), Tally { body_bytes: if is_too_large { -1 } else { 0 }, ..Tally::default() }, Some(cause))
-        }
+        Err(Failure { cause, is_too_large }) => (
+            series.fail(time),
+            Tally { body_bytes: if is_too_large { -1 } else { 0 }, ..Tally::default() },
+            Some(cause),
+        ),
     };
-    let (report, counters) = (Report { time, seconds: start.elapsed().as_secs_f64(), error }, &site.collector.counters);
+    let (report, counters) =
+        (Report { time, seconds: start.elapsed().as_secs_f64(), error }, &site.collector.counters);
     series.report(target, &report, &tally, &mut requests);
     counters.scrapes.inc();
     match &report.error {

@@ -89,12 +89,19 @@ struct Round<'a> {
 
 impl Series {
     /// Also returns why the scrape failed, if it did.
-    pub fn read(&mut self, target: &Target, syntax: Syntax, body: &[u8], time: Timestamp) -> (Requests, Tally, Option<String>) {
+    pub fn read(
+        &mut self,
+        target: &Target,
+        syntax: Syntax,
+        body: &[u8],
+        time: Timestamp,
+    ) -> (Requests, Tally, Option<String>) {
         if !self.job.replace(target.job.clone()).is_some_and(|job| Arc::ptr_eq(&job, &target.job)) {
             self.known.clear();
         }
         self.round = self.round.wrapping_add(1);
-        let (samples, metadata, metadata_hash) = (Requests::default(), Requests::default(), FixedState::default().build_hasher());
+        let (samples, metadata, metadata_hash) =
+            (Requests::default(), Requests::default(), FixedState::default().build_hasher());
         let tally = Tally { body_bytes: body.len() as i64, ..Tally::default() };
         let mut round = Round { series: self, target, time, tally, samples, metadata, metadata_hash };
         let outcome = round.read(syntax, body);
@@ -147,7 +154,8 @@ impl Series {
         let names = if settings.extra_metrics { &REPORTS[..] } else { &REPORTS[..USUAL_REPORTS] };
         let before = std::mem::take(&mut self.reports);
         self.reports = names.iter().map(|name| labelling::of_report(name, target)).collect();
-        let ended = before.iter().filter(|labels| !self.reports.contains(labels)).map(|labels| (labels, STALE));
+        let ended =
+            before.iter().filter(|labels| !self.reports.contains(labels)).map(|labels| (labels, STALE));
         for (labels, value) in self.reports.iter().zip(values).chain(ended) {
             out.sample(labels.view(), report.time, Value::Float(value));
         }
@@ -159,13 +167,17 @@ impl Round<'_> {
         let forms = self.target.forms;
         if self.target.converts_histograms {
             let mut converter = Converter::new(forms.classic_too);
-            scraped::read(syntax, body, forms, &mut |entry| converter.take(entry, &mut |entry| self.take(entry)))?;
+            scraped::read(syntax, body, forms, &mut |entry| {
+                converter.take(entry, &mut |entry| self.take(entry))
+            })?;
             converter.flush(&mut |entry| self.take(entry))?;
         } else {
             scraped::read(syntax, body, forms, &mut |entry| self.take(entry))?;
         }
         match self.max_samples() {
-            limit if self.tally.kept > limit => Err(format!("sample_limit exceeded ({} samples, limit {limit})", self.tally.kept)),
+            limit if self.tally.kept > limit => {
+                Err(format!("sample_limit exceeded ({} samples, limit {limit})", self.tally.kept))
+            }
             _ => Ok(()),
         }
     }
@@ -182,7 +194,15 @@ impl Round<'_> {
                 self.metadata.describe(name, kind, help, unit);
             }
         }
-        let limit = self.target.job.settings.limits.body_bytes.unwrap_or(0).max(MAX_BODY_BYTES).saturating_mul(MAX_EXPANSION);
+        let limit = self
+            .target
+            .job
+            .settings
+            .limits
+            .body_bytes
+            .unwrap_or(0)
+            .max(MAX_BODY_BYTES)
+            .saturating_mul(MAX_EXPANSION);
         match self.samples.bytes() + self.metadata.bytes() > limit {
             true => Err(format!("with the target's labels, the scrape is over the limit of {limit} bytes")),
             false => Ok(()),
@@ -231,7 +251,13 @@ impl Round<'_> {
 }
 
 /// A target shows an exemplar again and again, until it has a newer one.
-fn send_new_exemplars(mut all: Vec<scraped::Exemplar>, of: &Labels, now: Timestamp, last: &mut i64, out: &mut Requests) {
+fn send_new_exemplars(
+    mut all: Vec<scraped::Exemplar>,
+    of: &Labels,
+    now: Timestamp,
+    last: &mut i64,
+    out: &mut Requests,
+) {
     all.sort_by_key(|exemplar| exemplar.time);
     for scraped::Exemplar { labels, value, time } in all {
         let hash = || FixedState::default().hash_one((&labels, value.to_bits())) as i64 | i64::MIN;

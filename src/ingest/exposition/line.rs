@@ -57,7 +57,10 @@ pub fn parse(line: &str, open_metrics: bool) -> Result<Line<'_>, String> {
 }
 
 /// As `parse` for a sample's line, but leaves its series as text, which `parse_series` reads.
-pub fn parse_lazily(line: &str, open_metrics: bool) -> Result<(&str, Reading<'_>, Option<Reading<'_>>), String> {
+pub fn parse_lazily(
+    line: &str,
+    open_metrics: bool,
+) -> Result<(&str, Reading<'_>, Option<Reading<'_>>), String> {
     let mut cursor = Cursor { rest: line, open_metrics };
     cursor.metric_name()?;
     if cursor.eat('{') {

@@ -22,7 +22,12 @@ pub struct Forms {
 
 pub enum Entry<'a> {
     /// Comes before the family's samples.
-    Family { name: &'a str, kind: &'a str, help: &'a str, unit: &'a str },
+    Family {
+        name: &'a str,
+        kind: &'a str,
+        help: &'a str,
+        unit: &'a str,
+    },
     Sample(Sample<'a>),
 }
 

@@ -1,0 +1,237 @@
+//! The scrapers of a server: the one of `--scrape-config`, and those that admins add to workspaces.
+//!
+//! Every node runs every scraper's discovery, and tells the others which it runs. A target falls to
+//! one of the nodes that answer and run that very configuration, by the hash that routes its series.
+
+mod outlet;
+mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub use self::outlet::Writer;
+use self::outlet::{Backlog, Share};
+use super::service::TARGETS;
+use super::{Cluster, GOSSIP_PERIOD, Members};
+use crate::collect::{Collector, Config, Scraper, TargetFilter, Targets};
+use crate::model::WorkspaceId;
+use crate::storage::{Result, StorageError, Store, Workspace};
+
+/// A change is usually heard of at once, from the node that made it.
+const READ_PERIOD: Duration = Duration::from_secs(60);
+const RETRY_PERIOD: Duration = Duration::from_secs(5);
+const TARGETS_PATIENCE: Duration = Duration::from_secs(10);
+/// No stored scraper can have this name.
+const OF_FLAG: &str = "";
+
+pub struct Scrapers {
+    pub collector: Arc<Collector>,
+    store: Arc<Store>,
+    members: Option<Arc<Members>>,
+    backlog: Arc<Backlog>,
+    running: Mutex<BTreeMap<(WorkspaceId, String), Running>>,
+    /// Held while a workspace's scrapers are read, so that an older reading cannot overtake a newer.
+    reading: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+struct Running {
+    /// Of the stored object.
+    version: String,
+    scraper: std::result::Result<(Arc<Scraper>, Arc<Share>), String>,
+}
+
+#[derive(Serialize)]
+pub struct Description {
+    name: String,
+    jobs: Vec<String>,
+    warnings: Vec<String>,
+    /// Why this node cannot run it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl Cluster {
+    /// Scrapes wait for the store in at most `memory` bytes.
+    pub fn start_scrapers(self: &Arc<Cluster>, writer: Arc<dyn Writer>, memory: usize) -> &Arc<Scrapers> {
+        self.scrapers.get_or_init(|| {
+            let collector = Collector::new(self.stop.clone());
+            let scrapers = Arc::new(Scrapers {
+                backlog: Arc::new(Backlog::new(writer, memory, collector.counters.clone())),
+                collector,
+                store: self.store.clone(),
+                members: self.members.clone(),
+                running: Mutex::default(),
+                reading: Default::default(),
+            });
+            tokio::spawn(self.stop.clone().run_until_cancelled_owned(scrapers.clone().tend()));
+            scrapers
+        })
+    }
+
+    pub fn scrapers(&self) -> Result<&Arc<Scrapers>> {
+        self.scrapers.get().ok_or_else(|| StorageError::Unavailable("the server is starting".to_owned()))
+    }
+}
+
+impl Scrapers {
+    /// Runs the configuration of `--scrape-config`, for the default workspace.
+    pub fn run_own(&self, config: Config) -> Arc<Scraper> {
+        let key = (WorkspaceId::default(), OF_FLAG.to_owned());
+        let started = self.start(&key, config);
+        self.running.lock().insert(key, Running { version: String::new(), scraper: Ok(started.clone()) });
+        started.0
+    }
+
+    fn start(&self, (workspace, name): &(WorkspaceId, String), config: Config) -> (Arc<Scraper>, Arc<Share>) {
+        let share = Arc::new(Share::new(workspace.clone(), name, self.members.clone(), self.backlog.clone()));
+        let scraper = Arc::new(Scraper::start(&self.collector, Arc::new(config), share.clone()));
+        share.follow(&scraper);
+        (scraper, share)
+    }
+
+    /// `body` has been checked, for an author who `is_trusted` or not.
+    pub async fn put(&self, workspace: &Workspace, name: &str, body: &[u8], is_trusted: bool) -> Result<()> {
+        stored::put(&workspace.blobs(), name, body, is_trusted).await?;
+        self.read(workspace).await
+    }
+
+    pub async fn delete(&self, workspace: &Workspace, name: &str) -> Result<()> {
+        stored::delete(&workspace.blobs(), name).await?;
+        self.read(workspace).await
+    }
+
+    /// Never gives a configuration back, since it may hold secrets.
+    pub async fn list(&self, workspace: &Workspace) -> Result<Vec<Description>> {
+        self.read(workspace).await?;
+        let describe = |(name, running): (String, Running)| {
+            let config = running.scraper.as_ref().ok().map(|(scraper, _)| scraper.config());
+            Description {
+                name,
+                jobs: config.iter().flat_map(|config| config.job_names()).map(str::to_owned).collect(),
+                warnings: config
+                    .iter()
+                    .flat_map(|config| &config.warnings)
+                    .map(ToString::to_string)
+                    .collect(),
+                error: running.scraper.err(),
+            }
+        };
+        Ok(self.of(workspace.id()).into_iter().filter(|own| own.0 != OF_FLAG).map(describe).collect())
+    }
+
+    fn of(&self, workspace: &WorkspaceId) -> BTreeMap<String, Running> {
+        let running = self.running.lock();
+        running
+            .iter()
+            .filter(|(key, _)| key.0 == *workspace)
+            .map(|(key, own)| (key.1.clone(), own.clone()))
+            .collect()
+    }
+
+    /// Starts, reloads and ends scrapers until they are those in the store.
+    async fn read(&self, workspace: &Workspace) -> Result<()> {
+        let _turn = self.reading.lock().await;
+        let (id, blobs) = (workspace.id(), workspace.blobs());
+        let (versions, before) = (stored::versions(&blobs).await?, self.of(id));
+        self.running
+            .lock()
+            .retain(|(of, name), _| of != id || name == OF_FLAG || versions.contains_key(name));
+        for (name, version) in versions {
+            let before = before.get(&name);
+            if before.is_some_and(|before| before.version == version) {
+                continue;
+            }
+            let Some(loaded) = stored::load(&blobs, &name).await? else { continue };
+            let key = (id.clone(), name);
+            let scraper = loaded.map(|config| match before.and_then(|before| before.scraper.clone().ok()) {
+                Some(running) => {
+                    running.0.reload(Arc::new(config));
+                    running
+                }
+                None => self.start(&key, config),
+            });
+            if let Err(cause) = &scraper {
+                tracing::warn!(workspace = %id, scraper = key.1, cause, "cannot run a scraper");
+            }
+            self.running.lock().insert(key, Running { version, scraper });
+        }
+        Ok(())
+    }
+
+    async fn tend(self: Arc<Scrapers>) {
+        let (mut heard, mut due) = (BTreeSet::new(), Instant::now());
+        loop {
+            let peers = self.members.iter().flat_map(|members| members.peers());
+            let hearing: BTreeSet<_> = peers
+                .flat_map(|peer| peer.duties().into_iter().map(move |duty| (peer.lease.id, duty)))
+                .collect();
+            if std::mem::replace(&mut heard, hearing) != heard || Instant::now() >= due {
+                let mut pause = READ_PERIOD;
+                for workspace in self.store.workspaces() {
+                    if let Err(error) = self.read(&workspace).await {
+                        tracing::warn!(workspace = %workspace.id(), %error, "cannot read the scrapers");
+                        pause = RETRY_PERIOD;
+                    }
+                }
+                due = Instant::now() + pause;
+            }
+            self.running.lock().retain(|(id, _), _| self.store.workspace(id).is_some());
+            tokio::time::sleep(GOSSIP_PERIOD).await;
+        }
+    }
+
+    /// What this node tells the others. A scraper is left out until it knows its targets, so that
+    /// they keep its share until then.
+    pub(super) fn duties(&self) -> Vec<u64> {
+        let all: Vec<_> =
+            self.running.lock().values().filter_map(|running| running.scraper.clone().ok()).collect();
+        all.iter()
+            .filter(|(scraper, _)| scraper.knows_its_targets())
+            .filter_map(|(_, share)| share.duty())
+            .collect()
+    }
+
+    pub(super) async fn own_targets(&self, workspace: &WorkspaceId, filter: TargetFilter) -> Result<Targets> {
+        let scrapers = self.of(workspace).into_values().filter_map(|running| running.scraper.ok());
+        let listing = tokio::task::spawn_blocking(move || {
+            let mut all = Targets::default();
+            scrapers.for_each(|(scraper, _)| all.merge(scraper.targets(&filter)));
+            all
+        });
+        Ok(listing.await?)
+    }
+
+    /// Those of all nodes, and a warning for each node that did not give its own.
+    pub async fn targets(
+        &self,
+        workspace: &WorkspaceId,
+        filter: TargetFilter,
+    ) -> Result<(Targets, Vec<String>)> {
+        let question =
+            serde_json::to_vec(&TargetFilter { dropped: false, ..filter.clone() }).unwrap_or_default();
+        let peers = self
+            .members
+            .iter()
+            .flat_map(|members| members.peers())
+            .filter(|peer| filter.active && peer.takes_work());
+        let ask = |peer: Arc<super::peer::Peer>| {
+            let (path, question) = (format!("{TARGETS}/{workspace}"), question.clone());
+            async move {
+                let reply = tokio::time::timeout(TARGETS_PATIENCE, peer.ask_at(&path, question.into())).await;
+                let theirs = reply.ok().and_then(|reply| serde_json::from_slice(&reply.ok()?).ok());
+                theirs.ok_or_else(|| format!("the targets of the node at {} are missing", peer.lease.address))
+            }
+        };
+        let answers = futures::future::join_all(peers.map(ask).collect::<Vec<_>>()).await;
+        let (mut targets, mut warnings) = (self.own_targets(workspace, filter).await?, vec![]);
+        for answer in answers {
+            answer.map_or_else(|warning| warnings.push(warning), |theirs| targets.merge(theirs));
+        }
+        Ok((targets, warnings))
+    }
+}
