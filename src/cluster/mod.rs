@@ -19,13 +19,13 @@ use std::time::Duration;
 
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_util::sync::CancellationToken;
 
 use self::distributed::Distributed;
 pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
 pub use self::scrapers::{Scrapers, Writer};
+pub use crate::collect::cryptography;
 use crate::model::{WorkspaceId, WriteBatch};
 use crate::promql::Executor;
 use crate::storage::{NodeId, Result, Store, Workspace};
@@ -59,14 +59,6 @@ struct WorkspaceStatus {
     active_series: usize,
     catalog_number: u64,
     replicas: Vec<Heard>,
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but the bucket's client and tonic are built on it"
-)]
-pub fn cryptography() -> CryptoProvider {
-    ring::default_provider()
 }
 
 impl Cluster {

@@ -31,6 +31,16 @@ extraArgs: []
 env: []
 envFrom: []
 
+# Scraping by the nodes themselves, which share the targets. It lets them list pods and services in the whole cluster.
+collector:
+  enabled: false
+  # The text of a prometheus.yml. Where empty, files/eks.yml: dcgm-exporter, EFA, node-exporter and kube-state-metrics.
+  config: ""
+  # ServiceMonitors and PodMonitors to follow as well, such as [{selector: release=gpu}].
+  monitors: []
+  # The Secrets and ConfigMaps that those monitors refer to, by namespace, such as {gpu: [exporter-token]}.
+  references: {}
+
 serviceAccount:
   # The role that may use the bucket, for IRSA. EKS Pod Identity needs none here.
   roleArn: ""

@@ -38,6 +38,14 @@ pub enum TlsVersion {
 #[derive(PartialEq)]
 pub struct Material([Option<String>; 3]);
 
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the bucket's client and tonic are built on it"
+)]
+pub fn cryptography() -> crypto::CryptoProvider {
+    crypto::ring::default_provider()
+}
+
 impl Tls {
     pub fn check(&self) -> Result<(), &'static str> {
         if self.certificate.is_some() != self.key.is_some() {
@@ -65,7 +73,8 @@ impl Tls {
 
     pub(super) fn client_config(&self, material: &Material, http2: bool) -> Result<ClientConfig, String> {
         let Material([authority, certificate, key]) = material;
-        let builder = ClientConfig::builder_with_protocol_versions(&self.versions());
+        let builder = ClientConfig::builder_with_provider(Arc::new(cryptography()));
+        let builder = builder.with_protocol_versions(&self.versions()).map_err(|error| error.to_string())?;
         let own = authority.as_deref().map(|pem| certificates("the authority", pem)).transpose()?;
         let name =
             self.server_name.clone().map(ServerName::try_from).transpose().map_err(|e| e.to_string())?;

@@ -105,7 +105,8 @@ impl Series {
         let tally = Tally { body_bytes: body.len() as i64, ..Tally::default() };
         let mut round = Round { series: self, target, time, tally, samples, metadata, metadata_hash };
         let outcome = round.read(syntax, body);
-        let (Round { tally, mut samples, metadata, metadata_hash, .. }, now) = (round, self.round);
+        let Round { tally, mut samples, metadata, metadata_hash, .. } = round;
+        let now = self.round;
         if let Err(cause) = outcome {
             self.known.retain(|_, known| known.first_round != now);
             self.known.shrink_to_fit();

@@ -27,7 +27,7 @@ spec:
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "luciola.name" . }}
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ .Values.collector.enabled }}
       # A service named luciola would otherwise set LUCIOLA_* variables.
       enableServiceLinks: false
       # Time for the last flush. Cutting it short loses nothing.
@@ -62,6 +62,9 @@ spec:
             - --advertise=$(POD_IP)
             - --config=/etc/luciola/config/luciola.yml
             - --cache-size={{ int .Values.cacheGiB }}GiB
+            {{- if .Values.collector.enabled }}
+            - --scrape-config=/etc/luciola/collector/prometheus.yml
+            {{- end }}
             {{- with .Values.retention }}
             - {{ printf "--retention=%s" . | quote }}
             {{- end }}
@@ -103,6 +106,9 @@ spec:
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
             - {name: config, mountPath: /etc/luciola/config, readOnly: true}
+            {{- if .Values.collector.enabled }}
+            - {name: collector, mountPath: /etc/luciola/collector, readOnly: true}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/luciola/tls, readOnly: true}
             {{- end }}
@@ -112,6 +118,10 @@ spec:
           emptyDir: {sizeLimit: {{ add .Values.cacheGiB 6 }}Gi}
         - name: config
           secret: {secretName: {{ .Values.existingConfigSecret | default (include "luciola.name" .) | quote }}}
+        {{- if .Values.collector.enabled }}
+        - name: collector
+          secret: {secretName: {{ include "luciola.name" . }}-collector}
+        {{- end }}
         {{- with .Values.tls.secretName }}
         - name: tls
           secret: {secretName: {{ quote . }}}
