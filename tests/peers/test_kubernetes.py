@@ -129,6 +129,8 @@ def test_discovery_gives_prometheus_targets_through_churn_and_a_restart(launch, 
 def test_the_endpoints_role_gives_prometheus_targets(launch, web, spare):
     """Against a stand-in, since a real API server refuses Endpoints on loopback."""
     pods = [kube.pod(f"gpu/dcgm-{n}", {}, {"metrics": web.port, "spare": spare.port}) for n in (1, 2)]
+    for made in pods:
+        made["metadata"]["uid"] = made["metadata"]["name"]
     machine = kube.node("gpu-1", web.port)
     ready, waiting, own = (
         {"ip": kube.LOOPBACK, "targetRef": kube.referent(made)} for made in [*pods, machine]

@@ -57,7 +57,7 @@ impl Backlog {
                     tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await
                 }
                 Err(error) => {
-                    if self.counters.refused_requests.inc() % 100 == 0 {
+                    if self.counters.refused_requests.inc().is_multiple_of(100) {
                         tracing::warn!(%workspace, %error, "scraped samples were refused");
                     }
                     return;

@@ -125,7 +125,7 @@ impl Forwarder {
                 | StatusCode::CONFLICT
                 | StatusCode::PAYLOAD_TOO_LARGE
                 | StatusCode::UNPROCESSABLE_ENTITY => {
-                    if self.counters.refused_requests.inc() % 100 == 0 {
+                    if self.counters.refused_requests.inc().is_multiple_of(100) {
                         tracing::warn!(%status, reply, "the receiver refused samples");
                     }
                 }

@@ -14,8 +14,8 @@ struct Backends<'a> {
     snapshot: &'a Snapshot,
     shared: Meta<'a>,
     targets: Vec<Labels>,
-    /// With the ports at which the service reaches them.
-    pods: BTreeMap<(&'a str, &'a str), (&'a Object<Pod>, Vec<u16>)>,
+    /// By UID, with the ports at which the service reaches them.
+    pods: BTreeMap<&'a str, (&'a Object<Pod>, Vec<u16>)>,
 }
 
 impl Snapshot {
@@ -107,7 +107,7 @@ impl<'a> Backends<'a> {
                     meta.container(container, Some(own));
                 }
             }
-            self.pods.entry((&pod.namespace, &pod.name)).or_insert((pod, vec![])).1.extend(port);
+            self.pods.entry(&pod.uid).or_insert((pod, vec![])).1.extend(port);
         }
         self.targets.push(meta.at(host, port));
     }
