@@ -114,7 +114,7 @@ def health(server: Server, prefix: str = "") -> dict[str, str]:
     return {target["scrapePool"]: target["lastError"] or target["health"] for target in targets}
 
 
-def eventually_equal(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 60) -> Any:
+def eventually_equal(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 25) -> Any:
     """Waits until both give the same, and something; a failure shows the difference."""
     seen = [None, None]
 
@@ -124,8 +124,10 @@ def eventually_equal(ours: Callable[[], Any], theirs: Callable[[], Any], seconds
 
     with contextlib.suppress(TimeoutError):
         wait_until(agree, "agreement", seconds)
-    assert seen[0] == seen[1]
-    assert seen[0]
+    mine, other = ({str(one) for one in (side.items() if isinstance(side, dict) else side)} for side in seen)
+    only = [f"{who}: {one}" for who, own in [("ours", mine - other), ("theirs", other - mine)] for one in sorted(own)[:20]]
+    assert seen[0] == seen[1], "\n".join(only)
+    assert seen[0], "both are empty"
     return seen[0]
 
 

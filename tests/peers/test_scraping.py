@@ -131,7 +131,7 @@ def same_series(pair, selector):
 
 def test_the_targets_and_their_health_are_the_same(pair):
     wait_until(
-        lambda: len(found := health(pair.luciola)) == 27 and "unknown" not in found.values(), "scrapes"
+        lambda: len(found := health(pair.luciola)) == 28 and "unknown" not in found.values(), "scrapes"
     )
     eventually_equal(lambda: targets(pair.luciola), lambda: targets(pair.prometheus))
     assert {name for name, state in health(pair.luciola).items() if state != "up"} == FAILING

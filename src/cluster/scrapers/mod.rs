@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 pub use self::outlet::Writer;
 use self::outlet::{Backlog, Share};
@@ -33,6 +34,8 @@ pub struct Scrapers {
     store: Arc<Store>,
     members: Option<Arc<Members>>,
     backlog: Arc<Backlog>,
+    /// Owns the sockets, whichever thread starts a scraper.
+    runtime: Handle,
     running: Mutex<BTreeMap<(WorkspaceId, String), Running>>,
     /// Held while a workspace's scrapers are read, so that an older reading cannot overtake a newer.
     reading: tokio::sync::Mutex<()>,
@@ -65,6 +68,7 @@ impl Cluster {
                 collector,
                 store: self.store.clone(),
                 members: self.members.clone(),
+                runtime: Handle::current(),
                 running: Mutex::default(),
                 reading: Default::default(),
             });
@@ -88,6 +92,7 @@ impl Scrapers {
     }
 
     fn start(&self, (workspace, name): &(WorkspaceId, String), config: Config) -> (Arc<Scraper>, Arc<Share>) {
+        let _sockets = self.runtime.enter();
         let share = Arc::new(Share::new(workspace.clone(), name, self.members.clone(), self.backlog.clone()));
         let scraper = Arc::new(Scraper::start(&self.collector, Arc::new(config), share.clone()));
         share.follow(&scraper);
