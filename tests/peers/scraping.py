@@ -6,6 +6,7 @@ import socket
 import ssl
 import struct
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -114,18 +115,23 @@ def health(server: Server, prefix: str = "") -> dict[str, str]:
     return {target["scrapePool"]: target["lastError"] or target["health"] for target in targets}
 
 
-def eventually_equal(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 25) -> Any:
+def eventually_equal(ours: Callable[[], Any], theirs: Callable[[], Any], seconds: float = 60) -> Any:
     """Waits until both give the same, and something; a failure shows the difference."""
     seen = [None, None]
 
     def agree() -> bool:
+        time.sleep(0.3)
         seen[:] = ours(), theirs()
         return bool(seen[0]) and seen[0] == seen[1]
 
     with contextlib.suppress(TimeoutError):
         wait_until(agree, "agreement", seconds)
     mine, other = ({str(one) for one in (side.items() if isinstance(side, dict) else side)} for side in seen)
-    only = [f"{who}: {one}" for who, own in [("ours", mine - other), ("theirs", other - mine)] for one in sorted(own)[:20]]
+    only = [
+        f"{who}: {one}"
+        for who, own in [("ours", mine - other), ("theirs", other - mine)]
+        for one in sorted(own)[:20]
+    ]
     assert seen[0] == seen[1], "\n".join(only)
     assert seen[0], "both are empty"
     return seen[0]

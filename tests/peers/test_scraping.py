@@ -36,6 +36,7 @@ EVERY_ACTION = [
     {"regex": "exported_.+", "action": "labeldrop"},
     {"regex": "[^n].*", "action": "labelkeep"},
 ]
+ALL = '{__name__=~".+"}'
 FAILING = {"missing", "garbled", "untyped", "no-eof", "samples", "labels", "size", "targets", "hanging"}
 
 
@@ -96,6 +97,7 @@ def pair(launch, tmp_path_factory):
                 "relabel_configs": [{"source_labels": ["by"], "regex": "nobody", "action": "drop"}],
             },
         )
+        config["global"]["scrape_interval"] = "3s"
         prometheus = launch.prometheus(lambda _: config)
         luciola = launch.luciola("--scrape-config", prometheus.folder / "config.yml")
         yield SimpleNamespace(prometheus=prometheus, luciola=luciola, web=web, folder=folder)
@@ -106,8 +108,8 @@ def series(server, selector):
 
     def value(found):
         labels = found["metric"]
-        is_moving = labels["job"].startswith("node") and labels["__name__"] != "up"
-        is_of_failure = labels["job"] in FAILING and labels["__name__"] != "up"
+        is_moving = labels.get("job", "").startswith("node") and labels["__name__"] != "up"
+        is_of_failure = labels.get("job") in FAILING and labels["__name__"] != "up"
         if is_moving or is_of_failure or labels["__name__"] == "scrape_duration_seconds":
             return None
         return (found.get("value") or found["histogram"])[1]
@@ -125,6 +127,10 @@ def targets(server):
     return sorted(map(fixed, listed["activeTargets"] + listed["droppedTargets"]))
 
 
+def is_as_planned(server):
+    return {name for name, state in health(server).items() if state != "up"} == FAILING
+
+
 def same_series(pair, selector):
     return eventually_equal(lambda: series(pair.luciola, selector), lambda: series(pair.prometheus, selector))
 
@@ -134,12 +140,17 @@ def test_the_targets_and_their_health_are_the_same(pair):
         lambda: len(found := health(pair.luciola)) == 28 and "unknown" not in found.values(), "scrapes"
     )
     eventually_equal(lambda: targets(pair.luciola), lambda: targets(pair.prometheus))
-    assert {name for name, state in health(pair.luciola).items() if state != "up"} == FAILING
+    wait_until(lambda: is_as_planned(pair.luciola), "the right targets to be up", 30)
 
 
 def test_the_series_are_the_same(pair):
-    found = same_series(pair, '{job!=""}')
-    jobs = [json.loads(labels)["job"] for labels in found]
+    def while_healthy():
+        return all(is_as_planned(server) for server in (pair.luciola, pair.prometheus)) and series(
+            pair.luciola, ALL
+        )
+
+    found = eventually_equal(lambda: while_healthy() or {}, lambda: series(pair.prometheus, ALL))
+    jobs = [json.loads(labels).get("job") for labels in found]
     histograms = sum(isinstance(value, dict) for value in found.values())
     public = sum(map(jobs.count, PUBLIC))
     print(

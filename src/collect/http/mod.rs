@@ -5,12 +5,15 @@ mod auth;
 mod tls;
 
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Request, Response, redirect};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use reqwest::{Request, Response, Version, redirect};
 use url::Url;
 
 pub use self::auth::{Auth, OAuth2};
@@ -181,7 +184,7 @@ pub fn without_credentials(url: &Url) -> Url {
 
 pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut body = vec![];
-    while let Some(piece) = response.chunk().await.map_err(describe)? {
+    while let Some(piece) = next_piece(&mut response).await? {
         if body.len() + piece.len() > limit {
             return Err(format!("the reply is over the limit of {limit} bytes"));
         }
@@ -190,11 +193,28 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
     Ok(body)
 }
 
+/// A body with no length ends where its connection does. As Go does, this lets a server close
+/// without TLS' own goodbye.
+pub async fn next_piece(response: &mut Response) -> Result<Option<Bytes>, String> {
+    let is_framed = response.version() > Version::HTTP_11
+        || [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+    let is_end = |cause: &(dyn Error + 'static)| {
+        cause.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof)
+    };
+    match response.chunk().await {
+        Err(error) if !is_framed && causes(&error).any(is_end) => Ok(None),
+        piece => piece.map_err(describe),
+    }
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| error.source())
+}
+
 /// With its causes, and without its URL, which may hold a secret.
-pub fn describe(error: reqwest::Error) -> String {
+fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let mut causes: Vec<_> = causes.map(|cause| cause.to_string()).collect();
+    let mut causes: Vec<_> = causes(&error).map(|cause| cause.to_string()).collect();
     causes.dedup();
     causes.join(": ")
 }

@@ -1,6 +1,6 @@
 //! Turns the series of a classic histogram into one native histogram with custom buckets.
 
-use crate::ingest::scraped::{Entry, Exemplar, Sample, Visit};
+use crate::ingest::scraped::{Entry, Exemplar, Exposed, Sample, Visit};
 use crate::model::histogram::{CUSTOM_BUCKETS_SCHEMA, Span};
 use crate::model::text::parse_float;
 use crate::model::{Histogram, Labels, METRIC_NAME, Timestamp, Value};
@@ -16,7 +16,7 @@ pub struct Converter {
 
 #[derive(Default)]
 struct Pending {
-    labels: Labels,
+    exposed: Exposed,
     time: Option<Timestamp>,
     /// Upper bounds, with cumulative counts.
     buckets: Vec<(f64, f64)>,
@@ -45,7 +45,7 @@ impl Converter {
     /// Returns whether the sample is part of a classic histogram.
     fn absorb(&mut self, sample: &Sample, visit: Visit) -> Result<bool, String> {
         let Some(family) = &self.family else { return Ok(false) };
-        let own = (sample.labels)()?;
+        let Exposed { labels: own, blank } = (sample.labels)()?;
         let Value::Float(value) = sample.value else {
             self.last_native = Some(own);
             return Ok(false);
@@ -56,10 +56,14 @@ impl Converter {
         if !is_part || self.last_native.as_ref() == Some(&labels) {
             return Ok(false);
         }
-        if self.pending.as_ref().is_some_and(|pending| pending.labels != labels) {
+        if self.pending.as_ref().is_some_and(|pending| pending.exposed.labels != labels) {
             self.flush(visit)?;
         }
-        let pending = self.pending.get_or_insert(Pending { labels, time: sample.time, ..Pending::default() });
+        let pending = self.pending.get_or_insert(Pending {
+            exposed: Exposed { labels, blank },
+            time: sample.time,
+            ..Pending::default()
+        });
         match part {
             Some("_count") => pending.count = Some(value),
             Some("_sum") => pending.sum = value,
@@ -73,9 +77,9 @@ impl Converter {
     pub fn flush(&mut self, visit: Visit) -> Result<(), String> {
         let Some(mut pending) = self.pending.take() else { return Ok(()) };
         let Some(histogram) = pending.convert() else { return Ok(()) };
-        let Pending { labels, time, exemplars, .. } = pending;
-        let (key, value) = (labels.view().encoded(), Value::Histogram(Box::new(histogram)));
-        visit(Entry::Sample(Sample { key, labels: &|| Ok(labels.clone()), value, time, exemplars }))
+        let Pending { exposed, time, exemplars, .. } = pending;
+        let (key, value) = (exposed.labels.view().encoded(), Value::Histogram(Box::new(histogram)));
+        visit(Entry::Sample(Sample { key, labels: &|| Ok(exposed.clone()), value, time, exemplars }))
     }
 }
 

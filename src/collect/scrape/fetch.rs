@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::collect::config::PROTOCOLS;
 use crate::collect::discovery::duration;
-use crate::collect::http::{Client, describe};
+use crate::collect::http::{Client, next_piece};
 use crate::collect::target::Target;
 use crate::ingest::scraped::Syntax;
 
@@ -134,7 +134,7 @@ async fn read<'a>(mut reply: Response, target: &Target, large: &'a LargeBodies) 
     };
     let damaged = |error: std::io::Error| format!("the body is not valid gzip: {error}");
     let mut bytes = Vec::with_capacity(reply.content_length().unwrap_or(0).min(OWN_BYTES as u64) as usize);
-    while let Some(piece) = reply.chunk().await.map_err(describe)? {
+    while let Some(piece) = next_piece(&mut reply).await? {
         let Some(unpacker) = &mut unpacker else {
             admit(bytes.len() + piece.len())?;
             bytes.extend_from_slice(&piece);

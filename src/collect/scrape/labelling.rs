@@ -3,14 +3,19 @@
 use crate::collect::config::Limits;
 use crate::collect::relabel::Draft;
 use crate::collect::target::Target;
+use crate::ingest::scraped::Exposed;
 use crate::model::text::is_plain_label_name;
 use crate::model::{Labels, METRIC_NAME};
 
 /// `None` where a rule drops the series.
-pub fn of_scraped(exposed: &Labels, target: &Target) -> Result<Option<Labels>, String> {
+pub fn of_scraped(
+    Exposed { labels: exposed, blank }: &Exposed,
+    target: &Target,
+) -> Result<Option<Labels>, String> {
     let (job, mut draft, mut displaced) = (&target.job, Draft::of(exposed), vec![]);
     for (name, value) in target.labels.iter() {
         match exposed.get(name) {
+            "" if job.honor_labels && blank.iter().any(|blank| blank == name) => continue,
             "" => {}
             _ if job.honor_labels => continue,
             own => displaced.push((name, own)),

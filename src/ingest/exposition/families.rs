@@ -5,7 +5,7 @@ use prost::Message;
 use super::bound_text;
 use super::line::Pairs;
 use super::messages::{Bucket, BucketSpan, Exemplar, Histogram, Label, Metric, Time};
-use super::scraped::{self, Entry, Forms, Sample, Visit, to_labels};
+use super::scraped::{self, Entry, Exposed, Forms, Sample, Visit, to_labels};
 use crate::ingest::buckets::{check_total, fit_resolution};
 use crate::ingest::protobuf::{self, Damaged};
 use crate::ingest::remote_write::accumulate;
@@ -119,10 +119,10 @@ impl Samples<'_, '_> {
         let mut pairs = pairs(&self.metric.labels);
         pairs.push((METRIC_NAME.into(), format!("{}{suffix}", self.name).into()));
         pairs.extend(bound.map(|(name, bound)| (name.into(), bound_text(bound).into())));
-        let labels = to_labels(pairs)?;
+        let exposed = Exposed::new(pairs)?;
         (self.visit)(Entry::Sample(Sample {
-            key: labels.view().encoded(),
-            labels: &|| Ok(labels.clone()),
+            key: exposed.labels.view().encoded(),
+            labels: &|| Ok(exposed.clone()),
             value,
             time: (self.metric.time != 0).then_some(Timestamp(self.metric.time)),
             exemplars: of.into_iter().map(Exemplar::convert).collect::<Result<_, _>>()?,

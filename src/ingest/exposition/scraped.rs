@@ -34,10 +34,17 @@ pub enum Entry<'a> {
 pub struct Sample<'a> {
     /// Equal keys mean equal labels.
     pub key: &'a [u8],
-    pub labels: &'a dyn Fn() -> Result<Labels, String>,
+    pub labels: &'a dyn Fn() -> Result<Exposed, String>,
     pub value: Value,
     pub time: Option<Timestamp>,
     pub exemplars: Vec<Exemplar>,
+}
+
+#[derive(Clone, Default)]
+pub struct Exposed {
+    pub labels: Labels,
+    /// The names of those with no value, by which a Pushgateway says that there is no `instance`.
+    pub blank: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -116,7 +123,7 @@ impl<'t> Reader<'t, '_> {
         let labels = || {
             let mut pairs = line::parse_series(series)?;
             family.respell_bound(&mut pairs);
-            to_labels(pairs)
+            Exposed::new(pairs)
         };
         (self.visit)(Entry::Sample(Sample {
             key: series.as_bytes(),
@@ -125,6 +132,13 @@ impl<'t> Reader<'t, '_> {
             time: sample.time,
             exemplars: exemplar.transpose()?.into_iter().collect(),
         }))
+    }
+}
+
+impl Exposed {
+    pub(super) fn new(pairs: Pairs) -> Result<Exposed, String> {
+        let blank = pairs.iter().filter(|pair| pair.1.is_empty()).map(|pair| pair.0.to_string()).collect();
+        Ok(Exposed { labels: to_labels(pairs)?, blank })
     }
 }
 
