@@ -53,7 +53,11 @@ fn check(path: &Path, options: &Check) -> Result<String> {
     if contents.server_config {
         found.push(counted(super::config::Config::load(path)?.tokens.len(), "token"));
     }
-    ensure!(!found.is_empty(), "{}: it holds nothing that Luciola reads", path.display());
+    ensure!(
+        !found.is_empty(),
+        "{}: it is empty, or has no manifest of the kinds PrometheusRule, ServiceMonitor and PodMonitor",
+        path.display()
+    );
     if contents.others > 0 {
         found.push(format!("{} not checked", counted(contents.others, "other manifest")));
     }

@@ -10,6 +10,8 @@ use super::feed::Complaint;
 use super::{Collector, Config, Problem, Scraper};
 
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
+/// A file that has changed is read once more after this, in case it was half written.
+const TIME_TO_SAVE: Duration = Duration::from_millis(250);
 
 pub struct ConfigFile {
     path: PathBuf,
@@ -46,7 +48,12 @@ impl ConfigFile {
     /// A file that is broken leaves everything running as it was.
     pub async fn reload(&self) -> Result<(), Problem> {
         let mut complaint = self.complaint.lock().await;
-        let loaded = tokio::task::block_in_place(|| Config::load(&self.path));
+        let load = || tokio::task::block_in_place(|| Config::load(&self.path));
+        let mut loaded = load();
+        if !loaded.as_ref().is_ok_and(|config| config.digest == self.scraper.config().digest) {
+            tokio::time::sleep(TIME_TO_SAVE).await;
+            loaded = load();
+        }
         self.collector.counters.broken_config.set(loaded.is_err().into());
         let config =
             loaded.inspect_err(|problem| complaint.make(format!("scraping goes on as before: {problem}")))?;

@@ -20,7 +20,7 @@ ROOT = "root-0123456789abcdef"
 ROLES = ("read", "write", "admin")
 # Only the other workspace holds this word: in a metric, a label, a help text, an exemplar and a table.
 MARK = "classified"
-UNSCOPED = {"/", "/-/healthy", "/-/ready", "/metrics", "/api/v1/cluster", "/api/v1/workspaces"}
+UNSCOPED = {"/", "/-/healthy", "/-/ready", "/-/reload", "/metrics", "/api/v1/cluster", "/api/v1/workspaces"}
 ROUTES = re.findall(r'\.route\(\s*"([^"]+)"', (Path(__file__).parents[2] / "src/api/routes.rs").read_text())
 SCOPED = [route for route in ROUTES if route not in UNSCOPED and "{id}" not in route]
 PARAMETERS = {"query": '{__name__=~".+"}', "match[]": '{__name__=~".+"}', "step": "60"}
@@ -92,7 +92,7 @@ def call(node, path, headers, method="POST", **more):
 
 
 def role_of(route):
-    if "/admin/" in route:
+    if "/admin/" in route or route.endswith("/targets"):
         return "admin"
     return "write" if re.search("write|push|otlp|import", route) else "read"
 
@@ -100,7 +100,7 @@ def role_of(route):
 @pytest.mark.parametrize("route", SCOPED)
 def test_a_route_serves_only_its_workspace_and_role(node, route):
     path, role = route.replace("{name}", "__name__"), role_of(route)
-    method = "GET" if route.endswith("/tables") else "POST"
+    method = "GET" if route.endswith(("/tables", "/scrapers", "/targets")) else "POST"
     ours = bearer(token("ours", "admin"))
     for prefix, named in [
         ("/workspaces/theirs", ""),

@@ -27,7 +27,7 @@ from scraping import (
     save,
     text,
 )
-from servers import wait_until
+from servers import required_path, wait_until
 
 A, SRV = 1, 33
 ADMIN, OWNER, READER = "all-admin-0123456789", "team-admin-0123456789", "team-reader-0123456789"
@@ -302,3 +302,33 @@ def test_a_managed_scraper_is_shared_and_moves_when_a_node_dies(site):
         assert manage("DELETE", OWNER, node=1).status_code == 204
         wait_until(lambda: up(nodes[2]) == 0, "stale markers", 30)
         assert manage("DELETE", OWNER, node=2).status_code == 404
+
+
+def test_check_names_file_line_and_cause(tmp_path):
+    def check(name, contents, *flags):
+        (tmp_path / name).write_bytes(contents)
+        command = [required_path("LUCIOLA"), "check", name, *flags]
+        done = subprocess.run(command, cwd=tmp_path, env={}, text=True, capture_output=True)
+        return done.returncode, (done.stdout or done.stderr).splitlines()[0]
+
+    config = (
+        b"scrape_config_files: [jobs-*.yml]\nscrape_configs:\n- job_name: a\n  bearer_token_file: token\n"
+    )
+    assert check("p.yml", config, "--syntax-only") == (0, "p.yml: ok: 1 scrape job")
+    assert "cannot read token" in check("p.yml", config)[1]
+    (tmp_path / "token").write_text("t")
+    (tmp_path / "jobs-1.yml").write_text(
+        "scrape_configs:\n- job_name: b\n  file_sd_configs: [{files: [t.json]}]"
+    )
+    assert check("t.json", '[{"targets": ["a:1", "b:1"]}]'.encode("utf-16")) == (0, "t.json: ok: 2 targets")
+    assert check("p.yml", config) == (0, "p.yml: ok: 2 scrape jobs")
+    assert check("t.json", b'[\n{"targets": "a:1"}]') == (1, "t.json:2: targets: expected a list")
+    assert check("p.yml", config) == (1, "p.yml: t.json:2: targets: expected a list")
+    monitor = (
+        b"kind: Service\n---\nkind: PodMonitor\nspec:\n  selector: {}\n  podMetricsEndpoints:\n  - port: a\n"
+    )
+    assert check("m.yml", monitor) == (0, "m.yml: ok: 1 monitor, 1 other manifest not checked")
+    assert check("m.yml", monitor + b"    interval: 30\n")[1].startswith(
+        "m.yml:8: podMetricsEndpoints: interval"
+    )
+    assert check("c.yml", b"workspaces: {a: {retention: 0s}}")[0] == 1

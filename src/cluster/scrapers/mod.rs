@@ -169,15 +169,16 @@ impl Scrapers {
     }
 
     async fn tend(self: Arc<Scrapers>) {
-        let (mut heard, mut due) = (BTreeSet::new(), Instant::now());
+        let (mut heard, mut due) = ((BTreeSet::new(), 0), Instant::now());
         loop {
             let peers = self.members.iter().flat_map(|members| members.peers());
             let hearing: BTreeSet<_> = peers
                 .flat_map(|peer| peer.duties().into_iter().map(move |duty| (peer.lease.id, duty)))
                 .collect();
-            if std::mem::replace(&mut heard, hearing) != heard || Instant::now() >= due {
+            let workspaces = self.store.workspaces();
+            if std::mem::replace(&mut heard, (hearing, workspaces.len())) != heard || Instant::now() >= due {
                 let mut pause = READ_PERIOD;
-                for workspace in self.store.workspaces() {
+                for workspace in workspaces {
                     if let Err(error) = self.read(&workspace).await {
                         tracing::warn!(workspace = %workspace.id(), %error, "cannot read the scrapers");
                         pause = RETRY_PERIOD;

@@ -248,6 +248,7 @@ impl Contents {
                 items.iter().try_for_each(|item| self.add(item))?;
             }
             Some(_) => self.others += 1,
+            None if has(&["apiVersion"]) => return Err(document.fault("`kind` is required")),
             None if matches!(document.value, Value::List(_)) => self.targets = true,
             None if has(&["groups"]) => self.rules = true,
             None if has(&["tokens", "tls", "workspaces"]) => self.server_config = true,
