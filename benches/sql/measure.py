@@ -1,0 +1,216 @@
+#!/usr/bin/env python3
+"""Times SQL and Flight on a compacted store of the yardstick's fleet, each beside a peer in the same run.
+
+    measure.py mean STORE             the mean by team and hour, against PromQL and DuckDB on the same files
+    measure.py views STORE VM_STORE   each view, against VictoriaMetrics' slowest scan of the day
+    measure.py export STORE VM_STORE  raw samples over Flight, against VictoriaMetrics' JSON export
+    measure.py memory STORE           the server's peak memory in exports of growing size
+
+It starts the servers itself, and needs LUCIOLA, PEERS and SHARED, as tests/peers does.
+"""
+
+import json
+import math
+import re
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pyarrow import compute, flight  # type: ignore[import-untyped, unused-ignore]
+
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "tests/peers"))
+import analyst  # type: ignore[import-not-found, unused-ignore]
+from servers import Server, required_path  # type: ignore[import-not-found, unused-ignore]
+
+YARDSTICK = required_path("SHARED") / "yardstick"
+RACE = runpy.run_path(str(YARDSTICK / "race"))
+START, HOUR, DAY = RACE["START"], 3600, 86_400
+UTIL, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
+RUNS = 3
+DUCKDB_PATIENCE = 40
+
+
+@contextmanager
+def luciola(store: Path, *flags: str) -> Iterator[Any]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        analyst.luciola(Path(folder), "serve", f"--data={store}", *flags) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def victoria_metrics(store: Path) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        server, peers = Server(Path(folder), "/health"), f"PEERS={required_path('PEERS')}"
+        server.start("/usr/bin/env", peers, YARDSTICK / "peer", "vm", store, server.address.split(":")[1])
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def in_turns(*works: Callable[[], object], runs: int = RUNS) -> list[float]:
+    """The median seconds of each."""
+    rounds = [[seconds(work) for work in works] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def days_in(store: Path) -> int:
+    return len(list(store.glob("workspaces/default/data/day=*")))
+
+
+def check(name: str, got: dict[Any, float], right: dict[Any, float]) -> None:
+    if not got or got.keys() != right.keys() or not all(math.isclose(got[key], right[key]) for key in right):
+        sys.exit(f"{name} gives another answer")
+
+
+def mean(store: Path) -> None:
+    end = START + days_in(store) * DAY
+    select = (
+        "SELECT {} AS team, date_trunc('hour', time) AS hour, avg(value) AS mean FROM {} GROUP BY team, hour"
+    )
+    ours = select.format("namespace", UTIL)
+    theirs = select.format("labels['namespace']", f"samples WHERE metric = '{UTIL}'")
+    with luciola(store) as server:
+
+        def promql(query: str, shift: float = 0) -> Any:
+            return server.get(
+                "/api/v1/query_range", query=query, start=START + HOUR + shift, end=end, step=HOUR
+            )
+
+        table = analyst.arrow(server, ours).to_pylist()
+        means = {(row["team"], row["hour"].timestamp()): row["mean"] for row in table}
+        # The answer is checked by a query that weighs samples alike. The timed one is cheaper: a mean of means.
+        sums, counts = (f"sum by (namespace) ({fold}_over_time({UTIL}[1h]))" for fold in ("sum", "count"))
+        exact = promql(f"{sums} / {counts}", -0.001).json()["data"]["result"]
+        points = ((series["metric"]["namespace"], *point) for series in exact for point in series["values"])
+        check("PromQL", {(team, round(at) - HOUR): float(value) for team, at, value in points}, means)
+        in_sql, in_promql = in_turns(
+            lambda: analyst.ask(server, ours).raise_for_status(),
+            lambda: promql(f"avg by (namespace) (avg_over_time({UTIL}[1h]))").raise_for_status(),
+            runs=7,
+        )
+    print(f"SQL {in_sql:.3f} s, PromQL {in_promql:.3f} s: {in_sql / in_promql:.2f} times as long", flush=True)
+
+    with tempfile.TemporaryDirectory() as spill:
+        limits: Any = {"autoinstall_known_extensions": False, "memory_limit": "6GB", "temp_directory": spill}
+        duck = duckdb.connect(config=limits)
+        duck.execute("SET VARIABLE luciola_workspace = ?", [str(store / "workspaces/default")])
+        duck.execute((ROOT / "sql/duckdb.sql").read_text())
+        # Less than any query can do: the metric's stored integers, with no times, labels or groups.
+        extents = duck.execute(
+            f"SELECT replace(filename, '.series.', '.samples.'), min(sample_row), max(sample_row + count) "
+            f"FROM read_parquet(?, filename = true) WHERE metric = '{UTIL}' GROUP BY 1",
+            [[str(file) for file in store.glob("workspaces/default/data/*/*/*.series.parquet")]],
+        ).fetchall()
+        bare = "SELECT sum(narrow) FROM read_parquet(?) WHERE file_row_number >= ? AND file_row_number < ?"
+        floor = seconds(lambda: [duck.execute(bare, extent).fetchall() for extent in extents])
+        print(f"DuckDB, only adding up the stored values, {floor:.2f} s: {floor / in_sql:.1f}x", flush=True)
+        patience = threading.Timer(DUCKDB_PATIENCE, duck.interrupt)
+        patience.start()
+        try:
+            took = seconds(lambda: duck.execute(f"CREATE TABLE answer AS {theirs}"))
+        except duckdb.InterruptException:
+            print(
+                f"DuckDB, the question: no answer in {DUCKDB_PATIENCE} s, over {DUCKDB_PATIENCE / in_sql:.0f}x"
+            )
+            return
+        finally:
+            patience.cancel()
+        answer = duck.execute("SELECT team, epoch(hour), mean FROM answer").fetchall()
+        check("DuckDB", {(team, hour): value for team, hour, value in answer}, means)
+        print(f"DuckDB, the question, {took:.2f} s: {took / in_sql:.0f}x, with the same answer")
+
+
+def views(store: Path, vm_store: Path) -> None:
+    lines = (YARDSTICK / "queries/day.tsv").read_text().splitlines()
+    scans = [RACE["Query"](*line.split("\t")) for line in lines if "\tscan\t" in line]
+    with victoria_metrics(vm_store) as vm:
+        slowest = max(scans, key=lambda scan: scan.ask(vm.url)[0])
+        limit = statistics.median(slowest.ask(vm.url)[0] for _ in range(RUNS))
+    print(f"VictoriaMetrics' slowest scan, {slowest.name}: {limit:.2f} s")
+    with luciola(store) as server:
+        analyst.put_table(server, "gpu_prices", "model,price_per_hour\n*,3\n").raise_for_status()
+        listing = "SELECT table_name FROM information_schema.tables WHERE table_type = 'VIEW'"
+        for [view] in analyst.rows(server, f"{listing} AND table_schema = 'public' ORDER BY 1"):
+            ask = partial(analyst.arrow, server, f"SELECT * FROM {view}({START}, {START + DAY})")
+            count, [took] = len(ask()), in_turns(ask)
+            print(f"{view:18}{count:7} rows {took:6.2f} s {took / limit:5.2f} of it", flush=True)
+
+
+def fetch(server: Any, ticket: dict[str, object]) -> int:
+    """The number of samples. They arrive as Arrow arrays, ready for use."""
+    with flight.connect(f"grpc://{analyst.flight_address(server)}") as client:
+        columns = (chunk.data["value"] for chunk in client.do_get(flight.Ticket(json.dumps(ticket))))
+        return sum(len(compute.list_flatten(column) if "match" in ticket else column) for column in columns)
+
+
+def export(store: Path, vm_store: Path) -> None:
+    with luciola(store) as server, victoria_metrics(vm_store) as vm:
+        for metric in (UTIL, POWER):
+            # The JSON is thrown away unparsed, and is not compressed: both favour the peer.
+            curl = ["curl", "-sSf", "--noproxy", "*", f"{vm.url}/api/v1/export", "-d", f"match[]={metric}"]
+            curl += ["-d", f"start={START}", "-d", f"end={START + DAY}"]
+            rows = f"SELECT time, value, UUID FROM {metric}"
+            count = fetch(server, {"match": metric})
+            [[stored]] = analyst.rows(server, f"SELECT count(*) FROM {metric}")
+            with subprocess.Popen(curl, stdout=subprocess.PIPE) as exporting:
+                theirs = sum(
+                    line.partition(b'"timestamps":')[2].count(b",") + 1 for line in exporting.stdout or ()
+                )
+            # The peer exports stale markers too.
+            if count != stored or not count <= theirs < count * 1.001:
+                sys.exit(
+                    f"{metric}: {stored} samples are stored, but we export {count} and the peer {theirs}"
+                )
+            as_json, *ours = in_turns(
+                partial(subprocess.run, curl, stdout=subprocess.DEVNULL, check=True),
+                partial(fetch, server, {"match": metric}),
+                partial(fetch, server, {"sql": rows}),
+            )
+            print(f"{metric}, {count / 1e6:.1f} M samples: JSON {as_json:.2f} s")
+            for way, took in zip(("match", rows), ours, strict=True):
+                print(
+                    f"  {took:.2f} s, {count / took / 1e6:.0f} M a second, {as_json / took:.1f}x: {way}",
+                    flush=True,
+                )
+
+
+def memory(store: Path) -> None:
+    for hours in sorted({1, 24, 24 * days_in(store)}):
+        with luciola(store, "--memory=1GiB") as server:
+            count = fetch(server, {"match": UTIL, "start": START, "end": START + hours * HOUR})
+            [peak] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())
+        print(
+            f"{hours:4} h, {count / 1e6:7.1f} M samples: {int(peak) / 1024:.0f} MiB resident at most",
+            flush=True,
+        )
+
+
+def main() -> None:
+    steps: dict[str, Any] = {step.__name__: step for step in (mean, views, export, memory)}
+    if len(sys.argv) < 3 or sys.argv[1] not in steps:
+        sys.exit(__doc__)
+    steps[sys.argv[1]](*(Path(store).resolve() for store in sys.argv[2:]))
+
+
+if __name__ == "__main__":
+    main()
