@@ -4,24 +4,28 @@ CREATE MACRO gpu_hours(
   start := now() - INTERVAL '1 day', end := now(), idle_for := INTERVAL '30 minutes', idle_watts := 150.0
 ) AS TABLE
 WITH parts AS (
-  SELECT team,
-    CASE WHEN team IS NULL THEN hours - blank_hours ELSE 0 END AS unallocated,
-    idle_hours AS idle,
-    CASE WHEN team IS NULL THEN 0 ELSE hours - blank_hours - idle_hours END AS active,
-    blank_hours,
-    -- The GPU's silent hours, spread over its rows.
-    (date_part('epoch', least($end, now()) - $start) / 3600 - sum(hours) OVER gpu) / count(*) OVER gpu AS silent
-  FROM gpu_usage($start, least($end, now()), $idle_for, $idle_watts)
-  WINDOW gpu AS (PARTITION BY gpu)
+  SELECT team, kind, hours FROM gpu_spells($start, least($end, now()), $idle_for, $idle_watts)
+  UNION ALL
+  SELECT NULL, 'fleet', count(DISTINCT gpu) * date_part('epoch', least($end, now()) - $start) / 3600
+  FROM gpu_allocations($start, least($end, now()))
 ),
+sums AS (
+  SELECT team,
+    sum(CASE kind WHEN 'held' THEN hours ELSE 0 END) AS held,
+    sum(CASE kind WHEN 'idle' THEN hours ELSE 0 END) AS idle,
+    sum(CASE kind WHEN 'blank' THEN hours ELSE 0 END) AS blank,
+    sum(CASE kind WHEN 'fleet' THEN hours ELSE 0 END) AS fleet
+  FROM parts
+  GROUP BY team
+),
+-- abs() keeps a rounding error from showing as -0.
 teams AS (
-  SELECT CASE WHEN is_silent THEN NULL ELSE team END AS team,
-    round(sum(CASE WHEN is_silent THEN 0 ELSE unallocated END), 6) AS unallocated,
-    round(sum(CASE WHEN is_silent THEN 0 ELSE idle END), 6) AS idle,
-    abs(round(sum(CASE WHEN is_silent THEN 0 ELSE active END), 6)) AS active,
-    abs(round(sum(CASE WHEN is_silent THEN silent ELSE blank_hours END), 6)) AS no_data
-  FROM parts CROSS JOIN (VALUES (false), (true)) AS sides (is_silent)
-  GROUP BY 1
+  SELECT team,
+    abs(round(CASE WHEN team IS NULL THEN held - blank ELSE 0 END, 6)) AS unallocated,
+    round(idle, 6) AS idle,
+    abs(round(CASE WHEN team IS NULL THEN 0 ELSE held - blank - idle END, 6)) AS active,
+    abs(round(blank + CASE WHEN team IS NULL THEN fleet - sum(held) OVER () ELSE 0 END, 6)) AS no_data
+  FROM sums
 )
 SELECT team, unallocated, idle, active, no_data, round(unallocated + idle + active + no_data, 6) AS total
 FROM teams

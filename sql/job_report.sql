@@ -34,11 +34,11 @@ stays AS (
   GROUP BY team, training_job, node, stay
 ),
 traffic AS (
-  SELECT 'sent' AS way, node, date_bin(INTERVAL '1 minute', time) AS minute, increase(value) AS bytes
-  FROM fleet_readings('network_sent', $start, $end, optional => true) GROUP BY node, minute
+  SELECT 'sent' AS way, node, time AS minute, increase AS bytes
+  FROM fleet_steps('network_sent', $start, $end, '1m', optional => true)
   UNION ALL
-  SELECT 'received' AS way, node, date_bin(INTERVAL '1 minute', time) AS minute, increase(value) AS bytes
-  FROM fleet_readings('network_received', $start, $end, optional => true) GROUP BY node, minute
+  SELECT 'received' AS way, node, time AS minute, increase AS bytes
+  FROM fleet_steps('network_received', $start, $end, '1m', optional => true)
 ),
 measures (team, training_job, measure, value) AS (
   SELECT team, training_job, 'utilisation', time_weighted_avg(value)

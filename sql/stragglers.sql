@@ -5,10 +5,9 @@ CREATE MACRO stragglers(
   below := 0.1, mads := 3.0, step := INTERVAL '5 minutes'
 ) AS TABLE
 WITH clocks AS (
-  SELECT team, training_job, gpu, date_bin($step, time) AS step_time, max(value) AS mhz
-  FROM fleet_readings('clock', $start, $end)
-  WHERE training_job IS NOT NULL AND value BETWEEN 0 AND 10000
-  GROUP BY team, training_job, gpu, step_time
+  SELECT team, training_job, gpu, time AS step_time, highest AS mhz
+  FROM fleet_steps('clock', $start, $end, $step, value BETWEEN 0 AND 10000)
+  WHERE training_job IS NOT NULL
 ),
 norms AS (
   SELECT team, training_job, step_time, median(mhz) AS median_mhz, mad(mhz) AS mad_mhz, min(mhz) AS lowest_mhz

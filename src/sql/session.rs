@@ -12,6 +12,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::catalog::{CATALOG, SCHEMA};
 use super::pushdown::SummariseInScan;
+use super::scan::SharePasses;
 use super::{functions, guard};
 use crate::model::Timestamp;
 use crate::storage::Snapshot;
@@ -52,6 +53,7 @@ pub fn builder(pool: Arc<dyn MemoryPool>, threads: usize) -> datafusion::error::
         .with_table_function_list(SessionStateDefaults::default_table_functions())
         .with_expr_planners(functions::planners())
         .with_optimizer_rules(rules)
+        .with_physical_optimizer_rule(Arc::new(SharePasses))
         .with_physical_optimizer_rule(Arc::new(guard::MeterWindows)))
 }
 

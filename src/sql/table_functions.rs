@@ -22,8 +22,8 @@ use super::fleet::{self, View};
 use super::promql_table::PromqlTable;
 use crate::promql::Evaluation;
 
-const BUILT_IN: [&str; 6] =
-    ["promql", "generate_series", "range", "fleet_readings", "fleet_spans", "fleet_signals"];
+const BUILT_IN: [&str; 7] =
+    ["promql", "generate_series", "range", "fleet_readings", "fleet_steps", "fleet_spans", "fleet_signals"];
 const MAX_GENERATED_ROWS: f64 = 1e7;
 
 pub struct TableFunctions {
@@ -59,8 +59,8 @@ impl TableFunctions {
             "promql" => self.promql(&mut arguments)?,
             "generate_series" | "range" => self.sequence(name, &mut arguments)?,
             "fleet_signals" => fleet::signals(mapping()?)?,
-            "fleet_readings" | "fleet_spans" => {
-                let (table, input) = fleet::table(mapping()?, name == "fleet_spans", &mut arguments)?;
+            "fleet_readings" | "fleet_steps" | "fleet_spans" => {
+                let (table, input) = fleet::table(mapping()?, name, &mut arguments)?;
                 self.known.inputs.lock().push(input);
                 Arc::new(table)
             }

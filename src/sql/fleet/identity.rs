@@ -13,8 +13,11 @@ use crate::storage::{Projection, Snapshot, Streams};
 
 /// `pod` is given only for what is not a GPU, so that a GPU's spans outlast the pods of one job.
 pub const COLUMNS: [&str; 7] = ["node", "gpu", "gpu_index", "model", "team", "training_job", "pod"];
-const FIXED: [&str; 7] =
-    ["cluster", "job", "instance", "namespace", "pod", "exported_namespace", "exported_pod"];
+
+/// The labels that tell a series' workload pod. They take the first slots.
+const POD_LABELS: [&str; 6] = ["cluster", "job", "namespace", "pod", "exported_namespace", "exported_pod"];
+const NAMESPACE: usize = 2;
+const POD: usize = 3;
 /// What operators put between a job's name and a pod's rank.
 const POD_ROLES: [&str; 9] =
     ["worker", "workers", "master", "launcher", "chief", "ps", "head", "rank", "node"];
@@ -26,113 +29,169 @@ pub struct Identity {
     pub pod_labels: Vec<Selector>,
 }
 
-/// A label set taken apart once.
-struct Pairs<'a>(Vec<(&'a str, &'a str)>);
-
-impl<'a> Pairs<'a> {
-    fn new(labels: &'a Labels) -> Pairs<'a> {
-        Pairs(labels.iter().collect())
-    }
-
-    fn get(&self, name: &str) -> Option<&'a str> {
-        self.0.iter().find(|pair| pair.0 == name).map(|pair| pair.1)
-    }
-
-    /// The scrape job that it came from.
-    fn source(&self) -> [Option<&'a str>; 2] {
-        [self.get("cluster"), self.get("job")]
-    }
+/// Works out some of `COLUMNS`. Each label that those depend on has a slot, and a role is a list of slots.
+pub struct Identifier<'a> {
+    identity: &'a Identity,
+    /// In the order of `COLUMNS`.
+    is_wanted: [bool; 7],
+    slots: HashMap<&'a str, usize>,
+    node: Vec<usize>,
+    instance: Vec<usize>,
+    gpu: Vec<usize>,
+    mig_instance: Vec<usize>,
+    gpu_index: Vec<usize>,
+    model: Vec<usize>,
+    team: Vec<usize>,
+    training_job: Vec<usize>,
 }
 
+/// A series' value for each slot.
+type Values<'a> = Vec<Option<&'a str>>;
+/// The cluster and the scrape job that a series came from.
+type Source<'a> = [&'a str; 2];
 /// Cluster, namespace and name.
 type Pod<'a> = (Option<&'a str>, Option<&'a str>, &'a str);
 
 impl Identity {
-    /// All the labels that it looks at.
-    pub fn labels(&self) -> Vec<String> {
-        self.roles.values().flatten().cloned().chain(FIXED.map(String::from)).collect()
-    }
-
     fn role(&self, role: &str) -> &[String] {
         self.roles.get(role).map_or(&[], Vec::as_slice)
     }
 
-    /// Each series' values of `COLUMNS`, as labels.
-    pub async fn of(&self, series: &[Labels], snapshot: &Snapshot, range: TimeRange) -> Result<Vec<Labels>> {
-        let series = Vec::from_iter(series.iter().map(Pairs::new));
-        let pods = self.pods(&series);
-        let mut described = vec![];
-        if pods.iter().any(Option::is_some) && !self.pod_labels.is_empty() {
-            let selectors = self.pod_labels.iter().map(Selector::compile).collect::<Result<Vec<_>>>()?;
-            let wanted = Projection::Only(self.labels());
-            described =
-                snapshot.select(&selectors, range, Streams::Samples, &wanted).await.map_err(external)?.0;
-            // Where a pod's labels changed, the choice must not depend on the order of the files.
-            described.sort_unstable_by(|a, b| a.view().encoded().cmp(b.view().encoded()));
-        }
-        let described = Vec::from_iter(described.iter().map(Pairs::new));
-        let descriptions = self.pods(&described).into_iter().zip(&described);
-        let descriptions = HashMap::from_iter(descriptions.filter_map(|(pod, labels)| Some((pod?, labels))));
-        let mut builder = LabelsBuilder::default();
-        let identify = |(own, pod): (&Pairs, Option<Pod>)| {
-            self.identify(own, pod, pod.and_then(|pod| descriptions.get(&pod).copied()), &mut builder)
+    pub fn identifier(&self, is_wanted: impl Fn(&str) -> bool) -> Identifier<'_> {
+        let is_wanted = COLUMNS.map(is_wanted);
+        let [node, gpu, gpu_index, model, team, training_job, pod] = is_wanted;
+        let (gpu, workload) = (gpu || pod, team || training_job || pod);
+        let mut slots = HashMap::from_iter(POD_LABELS.into_iter().zip(0..).filter(|_| workload));
+        let mut slots_of = |names: &mut dyn Iterator<Item = _>| {
+            let slot = |name| {
+                let free = slots.len();
+                *slots.entry(name).or_insert(free)
+            };
+            Vec::from_iter(names.map(slot))
         };
-        Ok(series.iter().zip(pods).map(identify).collect())
+        let instance = slots_of(&mut (node || gpu).then_some("instance").into_iter());
+        let mut role =
+            |role, is_needed| slots_of(&mut self.role(role).iter().map(String::as_str).filter(|_| is_needed));
+        Identifier {
+            identity: self,
+            is_wanted,
+            node: role("node", node || gpu),
+            instance,
+            gpu: role("gpu", gpu),
+            mig_instance: role("mig_instance", gpu),
+            gpu_index: role("gpu_index", gpu_index || gpu),
+            model: role("model", model),
+            team: role("team", team),
+            training_job: role("training_job", team || training_job),
+            slots,
+        }
+    }
+}
+
+impl Identifier<'_> {
+    /// All the labels that it looks at.
+    pub fn labels(&self) -> Vec<String> {
+        self.slots.keys().map(|&name| name.to_owned()).collect()
     }
 
-    /// The workload's pod of each series. Where a source has `exported_pod` at all, its `pod` names the
-    /// exporter, also on the series that lack the former.
-    fn pods<'a>(&self, series: &[Pairs<'a>]) -> Vec<Option<Pod<'a>>> {
-        let exporting = series.iter().filter(|own| own.get("exported_pod").is_some());
-        let (exporting, exporters) =
-            (HashSet::from_iter(exporting.map(Pairs::source)), self.role("exporter_pod"));
-        let pod = |own: &Pairs<'a>| match exporting.contains(&own.source()) {
-            true => Some((
-                own.get("cluster"),
-                own.get("exported_namespace").or(own.get("namespace")),
-                own.get("exported_pod")?,
-            )),
-            false => {
-                let name = own.get("pod").filter(|name| !exporters.iter().any(|part| name.contains(part)))?;
-                Some((own.get("cluster"), own.get("namespace"), name))
+    /// Each series' values of the wanted columns, as labels.
+    pub async fn of(&self, series: &[Labels], snapshot: &Snapshot, range: TimeRange) -> Result<Vec<Labels>> {
+        let described = self.described_pods(snapshot, range).await?;
+        let (mut own, mut about_pod, mut descriptions) = (vec![], vec![], HashMap::default());
+        let exporting = exporting_sources(&described);
+        for labels in &described {
+            self.spread(Some(labels), &mut own);
+            descriptions.extend(self.pod(&own, &exporting).map(|pod| (pod, labels)));
+        }
+
+        let exporting = exporting_sources(series);
+        let (mut identities, mut builder) = (Vec::with_capacity(series.len()), LabelsBuilder::default());
+        let mut last_pod = None;
+        self.spread(None, &mut about_pod);
+        for equal in series.chunk_by(|a, b| a == b) {
+            self.spread(equal.first(), &mut own);
+            let pod = self.pod(&own, &exporting);
+            if std::mem::replace(&mut last_pod, pod) != pod {
+                self.spread(pod.and_then(|pod| descriptions.get(&pod).copied()), &mut about_pod);
             }
-        };
-        series.iter().map(pod).collect()
+            let identity = self.identify(&own, pod, &about_pod, &mut builder);
+            identities.extend(std::iter::repeat_n(identity, equal.len()));
+        }
+        Ok(identities)
+    }
+
+    async fn described_pods(&self, snapshot: &Snapshot, range: TimeRange) -> Result<Vec<Labels>> {
+        let selectors = &self.identity.pod_labels;
+        if selectors.is_empty() || (self.training_job.is_empty() && self.team.is_empty()) {
+            return Ok(vec![]);
+        }
+        let selectors = selectors.iter().map(Selector::compile).collect::<Result<Vec<_>>>()?;
+        let wanted = Projection::Only(self.labels());
+        let mut described =
+            snapshot.select(&selectors, range, Streams::Samples, &wanted).await.map_err(external)?.0;
+        // Where a pod's labels changed, the choice must not depend on the order of the files.
+        described.sort_unstable_by(|a, b| a.view().encoded().cmp(b.view().encoded()));
+        Ok(described)
+    }
+
+    fn spread<'a>(&self, labels: Option<&'a Labels>, values: &mut Values<'a>) {
+        values.clear();
+        values.resize(self.slots.len(), None);
+        for (name, value) in labels.into_iter().flat_map(Labels::iter) {
+            if let Some(&slot) = self.slots.get(name) {
+                values[slot] = Some(value);
+            }
+        }
+    }
+
+    /// The workload's pod. Where a source has `exported_pod` at all, its `pod` names the exporter, also
+    /// on the series that lack the former.
+    fn pod<'a>(&self, own: &Values<'a>, exporting: &HashSet<Source<'a>>) -> Option<Pod<'a>> {
+        let [.., team, training_job, pod] = self.is_wanted;
+        let &[cluster, job, namespace, name, exported_namespace, exported_pod] =
+            own.first_chunk().filter(|_| team || training_job || pod)?;
+        if exporting.contains(&[cluster, job].map(Option::unwrap_or_default)) {
+            return Some((cluster, exported_namespace.or(namespace), exported_pod?));
+        }
+        let exporters = self.identity.role("exporter_pod");
+        Some((cluster, namespace, name.filter(|name| !exporters.iter().any(|part| name.contains(part)))?))
     }
 
     fn identify(
         &self,
-        own: &Pairs,
+        own: &Values,
         pod: Option<Pod>,
-        described: Option<&Pairs>,
+        about_pod: &Values,
         builder: &mut LabelsBuilder,
     ) -> Labels {
-        let first = |role| self.role(role).iter().find_map(|name| own.get(name));
-        let of_workload = |role| {
-            self.role(role).iter().find_map(|name| match name.as_str() {
-                "namespace" => pod?.1,
-                "pod" => Some(without_rank(pod?.2)),
-                name => own.get(name).or_else(|| described?.get(name)),
+        let first = |role: &[usize]| role.iter().find_map(|&slot| own[slot]);
+        let of_workload = |role: &[usize]| {
+            role.iter().find_map(|&slot| match slot {
+                NAMESPACE => pod?.1,
+                POD => Some(without_rank(pod?.2)),
+                _ => own[slot].or(about_pod[slot]),
             })
         };
-        let node = first("node").or(own.get("instance").map(without_port)).unwrap_or_default();
-        let index = first("gpu_index");
-        let device = first("gpu").map(str::to_owned).or(index.map(|index| format!("{node}/{index}")));
-        let gpu = device
-            .map(|device| first("mig_instance").map_or(device.clone(), |part| format!("{device}/{part}")));
-        let job = of_workload("training_job");
-        let team = job.map(|_| of_workload("team").unwrap_or("unknown"));
-        let labels = [
-            ("gpu", gpu.as_deref()),
-            ("gpu_index", index),
-            ("model", first("model")),
-            ("node", Some(node)),
-            ("pod", pod.filter(|_| gpu.is_none()).map(|pod| pod.2)),
-            ("team", team),
-            ("training_job", job),
-        ];
-        builder.build(labels.map(|(name, value)| (name, value.unwrap_or_default()))).to_labels()
+        let node = first(&self.node).or_else(|| first(&self.instance).map(without_port));
+        let index = first(&self.gpu_index);
+        let by_place = || Some(format!("{}/{}", node.unwrap_or_default(), index?).into());
+        let mut gpu = first(&self.gpu).map(std::borrow::Cow::from).or_else(by_place);
+        if let (Some(gpu), Some(part)) = (&mut gpu, first(&self.mig_instance)) {
+            gpu.to_mut().extend(["/", part]);
+        }
+        let job = of_workload(&self.training_job);
+        let team = job.map(|_| of_workload(&self.team).unwrap_or("unknown"));
+        let pod = pod.filter(|_| gpu.is_none()).map(|pod| pod.2);
+        let values = [node, gpu.as_deref(), index, first(&self.model), team, job, pod];
+        const BY_NAME: [usize; 7] = [1, 2, 3, 0, 6, 4, 5];
+        let wanted = BY_NAME.into_iter().filter(|&column| self.is_wanted[column]);
+        builder.build(wanted.filter_map(|column| Some((COLUMNS[column], values[column]?)))).to_labels()
     }
+}
+
+fn exporting_sources(series: &[Labels]) -> HashSet<Source<'_>> {
+    let exporting = series.iter().filter(|labels| !labels.get("exported_pod").is_empty());
+    exporting.map(|labels| [labels.get("cluster"), labels.get("job")]).collect()
 }
 
 fn without_port(address: &str) -> &str {

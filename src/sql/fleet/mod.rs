@@ -1,6 +1,6 @@
 //! What the views in `sql/` stand on. `mapping` says which metrics carry a signal such as `power`, and
-//! which labels name a GPU or a job. `identity` applies that to series, so that `fleet_readings` and
-//! `fleet_spans` have the same columns on every kind of fleet.
+//! which labels name a GPU or a job. `identity` applies that to series, so that `fleet_readings`,
+//! `fleet_steps` and `fleet_spans` have the same columns on every kind of fleet.
 
 mod identity;
 mod mapping;
@@ -18,11 +18,21 @@ pub use mapping::Mapping;
 pub use views::{View, Views};
 
 use super::arguments::Arguments;
-use super::catalog::sample_columns;
 use super::error::{SqlError, listed};
-use super::scan::{Bounds, Column, Read, ScanTable, Selector, Shape, Term};
+use super::scan::{
+    Bounds, Buckets, Column, Fold, Read, ScanTable, Selector, Shape, SpanRule, Statistic, Term,
+};
 use crate::model::{Interval, TimeRange};
 use crate::storage::{Projection, Snapshot, Streams};
+
+const READINGS: [(&str, Column); 3] = [
+    ("time", Column::Term(Term::Time)),
+    ("value", Column::Term(Term::Value)),
+    ("seconds", Column::Term(Term::Held)),
+];
+
+/// What a row is, which values count, and the columns beside those of the identity.
+type Layout = (Shape, Bounds, Vec<(&'static str, Column)>);
 
 /// A signal that a statement reads.
 pub struct Input {
@@ -32,9 +42,10 @@ pub struct Input {
     is_optional: bool,
 }
 
-/// `fleet_readings(signal, start, end, optional)`, or
-/// `fleet_spans(signal, start, end, condition, at_least, each_value, optional)`.
-pub fn table(mapping: &Mapping, is_spans: bool, arguments: &mut Arguments) -> Result<(ScanTable, Input)> {
+/// `fleet_readings(signal, start, end, optional)`,
+/// `fleet_steps(signal, start, end, step, condition, optional)` or
+/// `fleet_spans(signal, start, end, condition, at_least, each_value, shares, optional)`.
+pub fn table(mapping: &Mapping, function: &str, arguments: &mut Arguments) -> Result<(ScanTable, Input)> {
     let signal = arguments.text("signal")?;
     let selectors = mapping.signals.get(&signal).cloned().ok_or_else(|| {
         let signals = Vec::from_iter(mapping.signals.keys().map(String::as_str));
@@ -44,24 +55,41 @@ pub fn table(mapping: &Mapping, is_spans: bool, arguments: &mut Arguments) -> Re
         (Some(start), Some(end)) if start <= end => TimeRange::new(start, end - Interval(1)),
         _ => return plan_err!("give a start and an end, with the start first"),
     };
-    let mut columns =
-        Vec::from(identity::COLUMNS.map(|name| (name.to_owned(), Column::Label(name.to_owned()))));
-    let (mut shape, mut values) = (Shape::Samples, Bounds::ALL);
-    if is_spans {
-        values = arguments.bounds("condition")?;
-        let least = arguments.interval("at_least")?.map_or(0, |least| least.0);
-        let each_value = arguments.flag("each_value")?;
-        shape = Shape::Spans { least, each_value };
-        columns.extend([("start_time".to_owned(), Column::Start), ("end_time".to_owned(), Column::End)]);
-        columns.extend(each_value.then(|| ("value".to_owned(), Column::Term(Term::Value))));
-    } else {
-        columns.extend(sample_columns());
-        columns.push(("seconds".to_owned(), Column::Term(Term::Held)));
-    }
+    let (shape, values, own) = match function {
+        "fleet_steps" => steps(arguments)?,
+        "fleet_spans" => spans(arguments)?,
+        _ => (Shape::Samples, Bounds::ALL, READINGS.into()),
+    };
+    let labels = identity::COLUMNS.map(|name| (name, Column::Label(name.to_owned())));
+    let columns = labels.into_iter().chain(own).map(|(name, column)| (name.to_owned(), column)).collect();
     let input =
         Input { signal, selectors: selectors.clone(), range, is_optional: arguments.flag("optional")? };
     let read = Read { selectors, range, values, identity: Some(mapping.identity.clone()), shape };
     Ok((ScanTable::new(read, columns), input))
+}
+
+fn steps(arguments: &mut Arguments) -> Result<Layout> {
+    let step =
+        arguments.interval("step")?.filter(|step| (Interval(1)..=Interval::DAY.times(366)).contains(step));
+    let step = step.ok_or_else(|| plan_datafusion_err!("give a step of a year at most, such as '5m'"))?;
+    let folded = |fold, term| Column::Statistic(Statistic { fold, term, values: Bounds::ALL });
+    let columns = vec![
+        ("time", Column::Start),
+        ("lowest", folded(Fold::Min, Term::Value)),
+        ("highest", folded(Fold::Max, Term::Value)),
+        ("increase", folded(Fold::Sum, Term::Rise)),
+    ];
+    Ok((Shape::Steps(Buckets { width: step.0, origin: 0 }), arguments.bounds("condition")?, columns))
+}
+
+fn spans(arguments: &mut Arguments) -> Result<Layout> {
+    let values = arguments.bounds("condition")?;
+    let least = arguments.interval("at_least")?.map_or(0, |least| least.0);
+    let (each_value, has_shares) = (arguments.flag("each_value")?, arguments.flag("shares")?);
+    let mut columns = vec![("start_time", Column::Start), ("end_time", Column::End)];
+    columns.extend(each_value.then_some(("value", Column::Term(Term::Value))));
+    columns.extend(has_shares.then_some(("share", Column::Share)));
+    Ok((Shape::Spans(SpanRule { least, each_value, has_shares }), values, columns))
 }
 
 /// `fleet_signals()`: each signal with a metric that carries it.

@@ -7,11 +7,12 @@ use datafusion::sql::sqlparser::ast::{Expr, MacroDefinition, Query, Statement};
 use crate::sql::error::{Result, SqlError};
 use crate::sql::text::Text;
 
-const FILES: [&str; 12] = [
+const FILES: [&str; 13] = [
     include_str!("../../../sql/gpu_allocations.sql"),
     include_str!("../../../sql/gpu_cost.sql"),
     include_str!("../../../sql/gpu_health.sql"),
     include_str!("../../../sql/gpu_hours.sql"),
+    include_str!("../../../sql/gpu_spells.sql"),
     include_str!("../../../sql/gpu_usage.sql"),
     include_str!("../../../sql/hung_jobs.sql"),
     include_str!("../../../sql/idle_gpus.sql"),

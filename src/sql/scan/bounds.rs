@@ -55,10 +55,18 @@ impl Bounds {
         (self.low <= rank) & (rank <= self.high)
     }
 
+    pub fn starts_above(self, value: f64) -> bool {
+        rank(value) < self.low
+    }
+
+    pub fn ends_below(self, value: f64) -> bool {
+        self.high < rank(value)
+    }
+
     /// Whether all values from `least` to `greatest` are inside, or none; nothing where some may be.
     pub fn decide(self, (least, greatest): (f64, f64)) -> Option<bool> {
         let inside = self.contains(least) && self.contains(greatest);
-        (inside || rank(greatest) < self.low || self.high < rank(least)).then_some(inside)
+        (inside || self.starts_above(greatest) || self.ends_below(least)).then_some(inside)
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Column {
     /// Of a series, a bucket or a span.
     Start,
     End,
+    /// Of a span: how much of its GPU it has.
+    Share,
     Statistic(Statistic),
 }
 

@@ -20,7 +20,9 @@ use futures::{TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::reader::{Counts, Reader};
+use super::feed::Feed;
+use super::pass::Pass;
+use super::reader::Reader;
 use super::series::{Resolved, resolve};
 use super::table::schema_of;
 use super::{Bounds, Column, Read, Shape};
@@ -43,12 +45,17 @@ impl ScanSpec {
     }
 }
 
+/// The series, and those of them that each partition reads.
+type Portions = (Arc<Resolved>, Vec<Vec<u32>>);
+
 #[derive(Clone)]
 pub struct ScanExec {
     pub spec: Arc<ScanSpec>,
     pub test: Option<Arc<dyn PhysicalExpr>>,
     /// Shared by the partitions.
-    resolved: Arc<OnceCell<Arc<Resolved>>>,
+    resolved: Arc<OnceCell<Portions>>,
+    /// The pass that finds its spans, and its number among the scans of that.
+    pass: Option<(Arc<Pass>, usize)>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -62,29 +69,42 @@ impl ScanExec {
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        ScanExec {
-            spec: Arc::new(spec),
-            test,
-            resolved: Arc::default(),
-            properties,
-            metrics: Default::default(),
+        let (resolved, metrics) = Default::default();
+        let scan = ScanExec { spec: Arc::new(spec), test, resolved, pass: None, properties, metrics };
+        match scan.spec.read.shape {
+            Shape::Spans(rule) if rule.has_shares => scan.in_pass(Pass::new(vec![scan.clone()]), 0),
+            _ => scan,
         }
     }
 
-    async fn open(self, partition: usize, context: Arc<TaskContext>) -> Result<Reader> {
-        let snapshot = context.session_config().get_extension::<Snapshot>();
-        let snapshot = snapshot.ok_or_else(|| internal_datafusion_err!("the session has no snapshot"))?;
-        let memory = MemoryConsumer::new("the scan").register(context.memory_pool());
-        let resolving = async || resolve(&self.spec, self.test.as_ref(), &snapshot, memory.new_empty()).await;
-        let resolved = self.resolved.get_or_try_init(async || resolving().await.map(Arc::new)).await?.clone();
-        let counts = Counts {
-            rows: MetricBuilder::new(&self.metrics).output_rows(partition),
-            series: MetricBuilder::new(&self.metrics).counter("series", partition),
-            samples: MetricBuilder::new(&self.metrics).counter("samples", partition),
-        };
-        let batch_size = context.session_config().batch_size();
-        Ok(Reader::new(self.spec.clone(), resolved, partition, batch_size, memory, counts))
+    pub(super) fn in_pass(&self, pass: Arc<Pass>, number: usize) -> ScanExec {
+        ScanExec { pass: Some((pass, number)), ..self.clone() }
     }
+
+    async fn open(self, partition: usize, context: Arc<TaskContext>) -> Result<Reader> {
+        let (spec, batch_size) = (&*self.spec, context.session_config().batch_size());
+        let memory = MemoryConsumer::new("the scan").register(context.memory_pool());
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        if let Some((pass, number)) = &self.pass {
+            let found = pass.found(&context, &self.metrics).await?;
+            let reader = Reader::new(spec, found.resolved.clone(), batch_size, memory, rows);
+            return Ok(reader.holding(found.spans(*number, partition, spec.partitions)));
+        }
+        let resolving = async || {
+            let resolved = resolve(spec, &*snapshot_of(&context)?, memory.new_empty()).await?;
+            let portions = resolved.portions(spec, &resolved.passing(spec, self.test.as_ref())?);
+            Ok::<_, DataFusionError>((Arc::new(resolved), portions))
+        };
+        let (resolved, portions) = self.resolved.get_or_try_init(resolving).await?;
+        let feed =
+            Feed::new(resolved.clone(), spec.read.range, &portions[partition], &self.metrics, partition);
+        Ok(Reader::new(spec, resolved.clone(), batch_size, memory, rows).reading(&spec.read, feed))
+    }
+}
+
+pub(super) fn snapshot_of(context: &TaskContext) -> Result<Arc<Snapshot>> {
+    let snapshot = context.session_config().get_extension();
+    snapshot.ok_or_else(|| internal_datafusion_err!("the session has no snapshot"))
 }
 
 impl ExecutionPlan for ScanExec {
@@ -128,8 +148,8 @@ impl ExecutionPlan for ScanExec {
     fn partition_statistics(&self, _: Option<usize>) -> Result<Arc<Statistics>> {
         let rows = match self.spec.read.shape {
             Shape::Samples => 1 << 30,
-            Shape::Summary(Some(_)) => 1 << 22,
-            Shape::Summary(None) | Shape::Series | Shape::Spans { .. } => 1 << 16,
+            Shape::Summary(Some(_)) | Shape::Steps(_) => 1 << 22,
+            Shape::Summary(None) | Shape::Series | Shape::Spans(_) => 1 << 16,
         };
         let rows = Precision::Inexact(rows.min(self.spec.limit.unwrap_or(usize::MAX)));
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
@@ -146,7 +166,9 @@ impl DisplayAs for ScanExec {
             Shape::Series => f.write_str("series")?,
             Shape::Summary(None) => f.write_str("summaries")?,
             Shape::Summary(Some(buckets)) => write!(f, "summaries of {} s", buckets.width as f64 / 1000.0)?,
-            Shape::Spans { .. } => f.write_str("spans")?,
+            Shape::Steps(buckets) => write!(f, "steps of {} s", buckets.width as f64 / 1000.0)?,
+            Shape::Spans(_) if self.pass.is_some() => f.write_str("spans of one pass")?,
+            Shape::Spans(_) => f.write_str("spans")?,
         }
         let names = Vec::from_iter(columns.iter().map(|column| column.0.as_str()));
         write!(f, ", columns=[{}]", names.join(", "))?;

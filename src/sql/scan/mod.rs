@@ -2,15 +2,19 @@
 //!
 //! A `Read` is plain data: which series, which times and values, and in what `Shape`. `table` builds
 //! one from a query's filters and columns. `exec` runs it: `series` resolves the labels once, and a
-//! collector (`samples`, `summary`, `spans`) then sees only numbers.
+//! collector (`samples`, `summary`, `spans`) then sees only numbers. Scans of spans may share one `pass`.
 
 mod bounds;
 mod columns;
 mod exec;
+mod feed;
 mod filters;
+mod pass;
 mod reader;
+mod runs;
 mod samples;
 mod series;
+mod shares;
 mod spans;
 mod steps;
 mod summary;
@@ -23,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use bounds::Bounds;
 pub use columns::{Column, instant, label_columns, nanoseconds, numbers, time_type};
 pub use filters::value_bounds;
+pub use pass::SharePasses;
 pub use table::ScanTable;
 
 use super::fleet::Identity;
@@ -38,7 +43,7 @@ pub struct Read {
     pub shape: Shape,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Selector {
     pub matchers: Vec<(String, MatchOp, String)>,
     /// What the values of its series are multiplied by.
@@ -52,11 +57,19 @@ pub enum Shape {
     Series,
     /// The samples that share their wanted labels and a bucket of time. Several rows may share both.
     Summary(Option<Buckets>),
-    /// A stretch of at least `least` milliseconds in which the values stay within bounds.
-    Spans {
-        least: i64,
-        each_value: bool,
-    },
+    /// All the samples of one identity in a bucket of time.
+    Steps(Buckets),
+    /// A stretch of time in which one identity's values stay within bounds.
+    Spans(SpanRule),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SpanRule {
+    /// In milliseconds. Shorter spans are dropped.
+    pub least: i64,
+    pub each_value: bool,
+    /// Spans that overlap on one GPU are cut, and get shares of it.
+    pub has_shares: bool,
 }
 
 /// In milliseconds. A bucket starts at `origin`, and at every multiple of `width` from it.
@@ -113,6 +126,13 @@ impl Selector {
         matchers
             .collect::<Result<_, _>>()
             .map_err(|cause| datafusion::common::plan_datafusion_err!("{cause}"))
+    }
+}
+
+impl Shape {
+    /// Whether a row needs all the series that have its labels.
+    fn keeps_groups_whole(self) -> bool {
+        matches!(self, Shape::Steps(_) | Shape::Spans(_))
     }
 }
 

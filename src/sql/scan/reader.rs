@@ -10,19 +10,15 @@ use datafusion::physical_plan::metrics::Count;
 
 use super::columns::numbers;
 use super::exec::ScanSpec;
+use super::feed::Feed;
 use super::samples::{EachSeries, Samples};
 use super::series::Resolved;
-use super::spans::Spans;
-use super::steps::{Series, Steps};
+use super::spans::{Span, Spans};
+use super::steps::Series;
 use super::summary::Summary;
 use super::table::schema_of;
-use super::{Column, Shape};
-use crate::sql::error::external;
-use crate::storage::Scan;
+use super::{Column, Read, Shape};
 
-/// Other queries get the thread, and a cancelled one ends, after about this many samples.
-const SAMPLES_PER_TURN: usize = 1 << 20;
-const COST_OF_A_SERIES: usize = 500;
 /// A batch ends early where the labels of its rows, written out, would take more than this.
 const LABEL_BYTES_PER_BATCH: usize = 4 << 20;
 
@@ -53,59 +49,66 @@ pub trait Collector: Send {
     fn restart(&mut self) {}
 }
 
-pub struct Counts {
-    pub rows: Count,
-    pub series: Count,
-    pub samples: Count,
-}
-
 pub struct Reader {
-    spec: Arc<ScanSpec>,
     schema: SchemaRef,
     resolved: Arc<Resolved>,
-    scan: Scan,
-    steps: Steps,
-    collector: Box<dyn Collector>,
+    /// Nothing where all rows were given at the start.
+    input: Option<Input>,
     rows: Rows,
     /// How many of `rows` have left in batches, and how many more rows may.
     sent: usize,
     allowed: usize,
     batch_size: usize,
     memory: MemoryReservation,
-    counts: Counts,
+    row_count: Count,
+}
+
+struct Input {
+    feed: Feed,
+    collector: Box<dyn Collector>,
+    keeps_groups_whole: bool,
 }
 
 impl Reader {
+    /// It has no rows until `reading` or `holding` gives it some.
     pub fn new(
-        spec: Arc<ScanSpec>,
+        spec: &ScanSpec,
         resolved: Arc<Resolved>,
-        partition: usize,
         batch_size: usize,
         memory: MemoryReservation,
-        counts: Counts,
+        row_count: Count,
     ) -> Reader {
-        let (values, range) = (spec.read.values, spec.read.range);
-        let collector: Box<dyn Collector> = match spec.read.shape {
-            Shape::Samples => Box::new(Samples(values)),
-            Shape::Series => Box::new(EachSeries),
-            Shape::Summary(buckets) => Box::new(Summary::new(values, buckets)),
-            Shape::Spans { least, each_value } => Box::new(Spans::new(values, range, least, each_value)),
-        };
         let columns = spec.columns.iter().map(|column| (column.1.clone(), vec![])).collect();
         Reader {
             schema: schema_of(&spec.columns),
-            scan: Scan::new(resolved.selection.clone(), resolved.shares[partition].iter().copied()),
-            steps: Steps::default(),
-            collector,
+            resolved,
+            input: None,
             rows: Rows { groups: vec![], columns },
             sent: 0,
             allowed: spec.limit.unwrap_or(usize::MAX),
-            spec,
-            resolved,
             batch_size,
             memory,
-            counts,
+            row_count,
         }
+    }
+
+    pub fn reading(self, &Read { values, range, shape, .. }: &Read, feed: Feed) -> Reader {
+        let collector: Box<dyn Collector> = match shape {
+            Shape::Samples => Box::new(Samples(values)),
+            Shape::Series => Box::new(EachSeries),
+            Shape::Summary(buckets) => Box::new(Summary::new(values, buckets)),
+            Shape::Steps(buckets) => Box::new(Summary::new(values, Some(buckets))),
+            Shape::Spans(rule) => Box::new(Spans::new(values, range, rule)),
+        };
+        Reader {
+            input: Some(Input { feed, collector, keeps_groups_whole: shape.keeps_groups_whole() }),
+            ..self
+        }
+    }
+
+    pub fn holding<'a>(mut self, spans: impl Iterator<Item = &'a Span>) -> Reader {
+        spans.for_each(|span| span.push_to(&mut self.rows));
+        self
     }
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -113,34 +116,29 @@ impl Reader {
         if self.sent == self.rows.groups.len() && self.allowed > 0 {
             self.refill().await?;
         }
+        let cells: usize = self.rows.columns.iter().map(|column| column.1.capacity()).sum();
+        self.memory.try_resize(cells * size_of::<f64>() + self.rows.groups.capacity() * size_of::<u32>())?;
         // Evenly, so that no sliver of a batch is left over.
         let left = (self.rows.groups.len() - self.sent).min(self.allowed);
         (left > 0).then(|| self.batch(left.div_ceil(left.div_ceil(self.batch_size)))).transpose()
     }
 
     async fn refill(&mut self) -> Result<()> {
+        let Some(Input { feed, collector, keeps_groups_whole }) = &mut self.input else { return Ok(()) };
         self.sent = 0;
         self.rows.groups.clear();
         self.rows.columns.iter_mut().for_each(|column| column.1.clear());
-        self.collector.restart();
-        let mut work = 0;
-        while !self.collector.is_due(self.rows.groups.len(), self.batch_size.min(self.allowed)) {
-            let Some((number, data)) = self.scan.next().await.map_err(external)? else {
-                self.collector.finish(&mut self.rows);
+        collector.restart();
+        while !collector.is_due(self.rows.groups.len(), self.batch_size.min(self.allowed))
+            || (*keeps_groups_whole && feed.is_amid_group())
+        {
+            let Some((group, series)) = feed.next().await? else {
+                collector.finish(&mut self.rows);
                 break;
             };
-            self.counts.series.add(1);
-            self.counts.samples.add(data.times.len());
-            work += COST_OF_A_SERIES + data.times.len();
-            let series = self.steps.open(data, self.resolved.scale_of[number as usize], self.spec.read.range);
-            self.collector.add(self.resolved.group_of[number as usize], series, &mut self.rows);
-            if work > SAMPLES_PER_TURN {
-                work = 0;
-                tokio::task::yield_now().await;
-            }
+            collector.add(group, series, &mut self.rows);
         }
-        let cells: usize = self.rows.columns.iter().map(|column| column.1.capacity()).sum();
-        self.memory.try_resize(cells * size_of::<f64>() + self.rows.groups.capacity() * size_of::<u32>())
+        Ok(())
     }
 
     fn batch(&mut self, mut length: usize) -> Result<RecordBatch> {
@@ -169,7 +167,7 @@ impl Reader {
         let arrays = arrays.collect::<Result<_>>()?;
         self.sent += length;
         self.allowed -= length;
-        self.counts.rows.add(length);
+        self.row_count.add(length);
         let options = RecordBatchOptions::new().with_row_count(Some(length));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }

@@ -6,13 +6,13 @@ use arrow::array::{AsArray, RecordBatch};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::PhysicalExpr;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::exec::ScanSpec;
 use super::steps::REACH;
 use super::table::schema_of;
 use super::{Column, Selector, Shape, Term};
-use crate::model::{Labels, LabelsBuilder, Matcher, TimeRange};
+use crate::model::{Labels, Matcher, TimeRange};
 use crate::sql::error::external;
 use crate::storage::{Projection, Selection, Snapshot, Streams};
 
@@ -27,21 +27,23 @@ pub struct Resolved {
     /// For each series.
     pub group_of: Vec<u32>,
     pub scale_of: Vec<f64>,
-    /// For each partition, the series that it reads.
-    pub shares: Vec<Vec<u32>>,
     _memory: MemoryReservation,
 }
 
-pub async fn resolve(
-    spec: &ScanSpec,
-    test: Option<&Arc<dyn PhysicalExpr>>,
-    snapshot: &Snapshot,
-    memory: MemoryReservation,
-) -> Result<Resolved> {
+pub async fn resolve(spec: &ScanSpec, snapshot: &Snapshot, memory: MemoryReservation) -> Result<Resolved> {
     let read = &spec.read;
     let selectors = read.selectors.iter().map(Selector::compile).collect::<Result<Vec<_>>>()?;
     let is_scaled = read.selectors.iter().any(|selector| selector.scale != 1.0);
-    let projection = projection(spec, if is_scaled { &selectors } else { &[] });
+    let is_wanted = |name: &str| {
+        read.shape.keeps_groups_whole()
+            || spec.all_columns().any(|column| matches!(column, Column::Label(label) if label == name))
+    };
+    let identifier = read.identity.as_ref().map(|identity| identity.identifier(is_wanted));
+    let mut projection =
+        identifier.as_ref().map_or_else(|| projection(spec), |i| Projection::Only(i.labels()));
+    if let (Projection::Only(names), true) = (&mut projection, is_scaled) {
+        names.extend(selectors.iter().flatten().map(|matcher| matcher.name.clone()));
+    }
     // No selector at all would mean every series.
     let range = if selectors.is_empty() { TimeRange::EMPTY } else { reach(spec) };
     let found = snapshot.select(&selectors, range, Streams::Samples, &projection).await;
@@ -55,41 +57,50 @@ pub async fn resolve(
         selector.map_or(1.0, |number| read.selectors[number].scale)
     };
     let scale_of = labels.iter().map(scale).collect();
-    if let Some(identity) = &read.identity {
-        labels = identity.of(&labels, snapshot, range).await?;
+    if let Some(identifier) = identifier.filter(|_| !labels.is_empty()) {
+        labels = identifier.of(&labels, snapshot, range).await?;
     }
-    let is_spans = matches!(read.shape, Shape::Spans { .. });
-    if read.identity.is_some() && !is_spans {
-        let wanted =
-            |name: &str| spec.all_columns().any(|c| matches!(c, Column::Label(label) if label == name));
-        let mut builder = LabelsBuilder::default();
-        let narrowed = |all: &Labels| builder.build(all.iter().filter(|label| wanted(label.0))).to_labels();
-        labels = labels.iter().map(narrowed).collect();
-    }
-    let (groups, group_of) = group(labels);
-    let passes = match test {
-        Some(test) => passing(&groups, spec, test)?,
-        None => vec![true; groups.len()],
-    };
+    let (groups, group_of) = group(&labels);
+    Ok(Resolved { selection: Arc::new(selection), groups, group_of, scale_of, _memory: memory })
+}
 
-    let runs = selection.split(spec.partitions * RUNS_PER_PARTITION);
-    let (mut shares, mut owners) = (vec![vec![]; spec.partitions], vec![None; groups.len()]);
-    for (number, run) in runs.into_iter().enumerate() {
-        for series in run.filter(|&series| passes[group_of[series as usize] as usize]) {
-            let (next, owner) = (number % spec.partitions, &mut owners[group_of[series as usize] as usize]);
-            shares[if is_spans { *owner.get_or_insert(next) } else { next }].push(series);
+impl Resolved {
+    /// For each group, whether its labels pass the test.
+    pub fn passing(&self, spec: &ScanSpec, test: Option<&Arc<dyn PhysicalExpr>>) -> Result<Vec<bool>> {
+        let Some(test) = test else { return Ok(vec![true; self.groups.len()]) };
+        let (schema, mut passes) = (schema_of(&spec.tested), Vec::with_capacity(self.groups.len()));
+        for groups in self.groups.chunks(TEST_BATCH) {
+            let labels = Vec::from_iter(groups);
+            let arrays = spec.tested.iter().map(|(_, column)| column.of_labels(&labels, None));
+            let batch = RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_>>()?)?;
+            let verdicts = test.evaluate(&batch)?.into_array(groups.len())?;
+            let verdicts = arrow::compute::cast(&verdicts, &arrow::datatypes::DataType::Boolean)?;
+            passes.extend(verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)));
         }
+        Ok(passes)
     }
-    // A span goes on from one series of a group to the next, so they are read together.
-    if is_spans {
-        shares.iter_mut().for_each(|share| share.sort_by_key(|&series| group_of[series as usize]));
+
+    /// For each partition, the series that it reads of the groups that pass.
+    pub fn portions(&self, spec: &ScanSpec, passes: &[bool]) -> Vec<Vec<u32>> {
+        let (is_whole, group_of) = (spec.read.shape.keeps_groups_whole(), |s: u32| self.group_of[s as usize]);
+        let (mut portions, mut owners) = (vec![vec![]; spec.partitions], vec![None; self.groups.len()]);
+        let runs = self.selection.split(spec.partitions * RUNS_PER_PARTITION);
+        for (run, next) in runs.into_iter().zip((0..spec.partitions).cycle()) {
+            for series in run.filter(|&series| passes[group_of(series) as usize]) {
+                let owner = &mut owners[group_of(series) as usize];
+                portions[if is_whole { *owner.get_or_insert(next) } else { next }].push(series);
+            }
+        }
+        if is_whole {
+            portions.iter_mut().for_each(|portion| portion.sort_by_key(|&series| group_of(series)));
+        }
+        portions
     }
-    Ok(Resolved { selection: Arc::new(selection), groups, group_of, scale_of, shares, _memory: memory })
 }
 
 /// The times to read, with the neighbours of the first and last samples where those matter.
 fn reach(ScanSpec { read, columns, .. }: &ScanSpec) -> TimeRange {
-    let needs_neighbours = matches!(read.shape, Shape::Spans { .. })
+    let needs_neighbours = matches!(read.shape, Shape::Spans(_))
         || columns.iter().any(|column| column.1.term().is_some_and(Term::needs_neighbours));
     if needs_neighbours && !read.range.is_empty() {
         TimeRange::new(read.range.min - REACH, read.range.max + REACH)
@@ -98,12 +109,8 @@ fn reach(ScanSpec { read, columns, .. }: &ScanSpec) -> TimeRange {
     }
 }
 
-fn projection(spec: &ScanSpec, to_tell_apart: &[Vec<Matcher>]) -> Projection {
-    let mut names = Vec::from_iter(to_tell_apart.iter().flatten().map(|matcher| matcher.name.clone()));
-    if let Some(identity) = &spec.read.identity {
-        names.extend(identity.labels());
-        return Projection::Only(names);
-    }
+fn projection(spec: &ScanSpec) -> Projection {
+    let mut names = vec![];
     for column in spec.all_columns() {
         match column {
             Column::Label(name) => names.push(name.clone()),
@@ -114,27 +121,16 @@ fn projection(spec: &ScanSpec, to_tell_apart: &[Vec<Matcher>]) -> Projection {
     Projection::Only(names)
 }
 
-fn group(labels: Vec<Labels>) -> (Vec<Labels>, Vec<u32>) {
-    let (mut groups, mut numbers) = (vec![], HashMap::default());
-    let number = |labels| {
-        *numbers.entry(labels).or_insert_with_key(|labels: &Labels| {
-            groups.push(labels.clone());
+fn group(labels: &[Labels]) -> (Vec<Labels>, Vec<u32>) {
+    let runs = Vec::from_iter(labels.chunk_by(|a, b| a == b));
+    let (mut groups, mut group_of) = (vec![], Vec::with_capacity(labels.len()));
+    let mut numbers = HashMap::with_capacity(runs.len());
+    for equal in runs {
+        let number = *numbers.entry(&equal[0]).or_insert_with(|| {
+            groups.push(equal[0].clone());
             groups.len() as u32 - 1
-        })
-    };
-    let group_of = labels.into_iter().map(number).collect();
-    (groups, group_of)
-}
-
-fn passing(groups: &[Labels], spec: &ScanSpec, test: &Arc<dyn PhysicalExpr>) -> Result<Vec<bool>> {
-    let (schema, mut passes) = (schema_of(&spec.tested), Vec::with_capacity(groups.len()));
-    for groups in groups.chunks(TEST_BATCH) {
-        let labels = Vec::from_iter(groups);
-        let arrays = spec.tested.iter().map(|(_, column)| column.of_labels(&labels, None));
-        let batch = RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_>>()?)?;
-        let verdicts = test.evaluate(&batch)?.into_array(groups.len())?;
-        let verdicts = arrow::compute::cast(&verdicts, &arrow::datatypes::DataType::Boolean)?;
-        passes.extend(verdicts.as_boolean().iter().map(|verdict| verdict == Some(true)));
+        });
+        group_of.extend(std::iter::repeat_n(number, equal.len()));
     }
-    Ok(passes)
+    (groups, group_of)
 }

@@ -1,100 +1,114 @@
 //! A row for each stretch of time in which a group's values stay within bounds.
 
 use super::reader::{Collector, Rows};
+use super::runs::Readings;
 use super::steps::Series;
-use super::{Bounds, Column, Term};
+use super::{Bounds, Column, SpanRule};
 use crate::model::{Interval, TimeRange, Timestamp};
 
 /// Where one series takes over from another, late scrapes may leave a gap of this much.
 const HANDOVER: Interval = Interval::SECOND.times(5);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub group: u32,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// Zero, unless each value has spans of its own.
+    pub value: f64,
+    pub share: f64,
+}
+
+impl Span {
+    pub fn push_to(&self, rows: &mut Rows) {
+        rows.push(self.group, |column| match column {
+            Column::Start => self.start.0 as f64,
+            Column::End => self.end.0 as f64,
+            Column::Share => self.share,
+            _ => self.value,
+        });
+    }
+}
+
 pub struct Spans {
     values: Bounds,
     range: TimeRange,
-    least: Interval,
-    each_value: bool,
-    group: u32,
+    rule: SpanRule,
     series_count: u32,
-    /// Of the group that is being read.
-    found: Vec<Span>,
-}
-
-#[derive(Clone, Copy)]
-struct Span {
-    start: Timestamp,
-    end: Timestamp,
-    value: f64,
-    series: u32,
+    /// Of the group that is being read, each with the series that it ends in.
+    pieces: Vec<(Span, u32)>,
+    /// Of the groups before it.
+    pub found: Vec<Span>,
 }
 
 impl Spans {
-    pub fn new(values: Bounds, range: TimeRange, least: i64, each_value: bool) -> Spans {
-        Spans { values, range, least: Interval(least), each_value, group: 0, series_count: 0, found: vec![] }
+    pub fn new(values: Bounds, range: TimeRange, rule: SpanRule) -> Spans {
+        Spans { values, range, rule, series_count: 0, pieces: vec![], found: vec![] }
+    }
+
+    /// The series of one group must come one after another.
+    pub fn read(&mut self, group: u32, series: &mut Series) {
+        if self.pieces.last().is_some_and(|piece| piece.0.group != group) {
+            self.close();
+        }
+        if series.data().times.is_empty() {
+            return;
+        }
+        let each_value = self.rule.each_value;
+        let verdict =
+            if self.values == Bounds::ALL { Some(true) } else { self.values.decide(series.extent()) };
+        if verdict == Some(false) {
+            return;
+        }
+        self.series_count += 1;
+        series.find_breaks();
+        let (readings, mut start) = (Readings::new(series.values(), self.values), 0);
+        for &last in series.breaks() {
+            let mut rest = start..last + 1;
+            let is_uniform = verdict.is_some() && !each_value;
+            while let Some(run) = match is_uniform {
+                true => Some(rest.clone()).filter(|rest| !rest.is_empty()),
+                false => readings.first_run(rest.clone(), each_value),
+            } {
+                let (start, end) = (series.data().times[run.start], series.end_of(run.end - 1));
+                let value = if each_value { readings.value(run.start) } else { 0.0 };
+                self.pieces.push((Span { group, start, end, value, share: 1.0 }, self.series_count));
+                rest.start = run.end;
+            }
+            start = last + 1;
+        }
+    }
+
+    /// No more series of the current group follow.
+    pub fn close(&mut self) {
+        self.pieces.sort_by(|(a, _), (b, _)| {
+            a.value.total_cmp(&b.value).then((a.start, a.end).cmp(&(b.start, b.end)))
+        });
+        self.pieces.dedup_by(|(next, next_series), (span, series)| {
+            let slack = if next_series == series { Interval(0) } else { HANDOVER };
+            let goes_on = next.value.to_bits() == span.value.to_bits() && next.start <= span.end + slack;
+            if goes_on && next.end > span.end {
+                (span.end, *series) = (next.end, *next_series);
+            }
+            goes_on
+        });
+        for (span, _) in self.pieces.drain(..) {
+            let (start, end) = (span.start.max(self.range.min), span.end.min(self.range.max + Interval(1)));
+            if start < end && (end - start).0 >= self.rule.least {
+                self.found.push(Span { start, end, ..span });
+            }
+        }
     }
 }
 
 impl Collector for Spans {
     fn add(&mut self, group: u32, mut series: Series, out: &mut Rows) {
-        if group != self.group {
-            self.finish(out);
-            self.group = group;
-        }
-        if series.data().times.is_empty() {
-            return;
-        }
-        let (least, greatest) = series.extent();
-        let verdict = self.values.decide((least, greatest));
-        if verdict == Some(false) {
-            return;
-        }
-        let is_uniform = verdict.is_some() && !(self.each_value && least.to_bits() != greatest.to_bits());
-        let (mut runs, mut start) = (vec![], 0);
-        for last in series.breaks() {
-            if is_uniform {
-                runs.push((start, last, least));
-            } else {
-                let values = series.with(Term::Value).0;
-                while let Some(skipped) = values[start..=last].iter().position(|&v| self.values.contains(v)) {
-                    let (first, value) = (start + skipped, values[start + skipped]);
-                    let rest = values[first..=last].iter();
-                    let length = match self.each_value {
-                        true => rest.take_while(|next| next.to_bits() == value.to_bits()).count(),
-                        false => rest.take_while(|&&next| self.values.contains(next)).count(),
-                    };
-                    start = first + length;
-                    runs.push((first, start - 1, value));
-                }
-            }
-            start = last + 1;
-        }
-        self.series_count += 1;
-        self.found.extend(runs.into_iter().map(|(first, last, value)| Span {
-            start: series.data().times[first],
-            end: series.end_of(last),
-            value: if self.each_value { value } else { 0.0 },
-            series: self.series_count,
-        }));
+        self.read(group, &mut series);
+        self.found.drain(..).for_each(|span| span.push_to(out));
     }
 
     fn finish(&mut self, out: &mut Rows) {
-        self.found.sort_by(|a, b| a.value.total_cmp(&b.value).then((a.start, a.end).cmp(&(b.start, b.end))));
-        self.found.dedup_by(|next, span| {
-            let slack = if next.series == span.series { Interval(0) } else { HANDOVER };
-            let goes_on = next.value.to_bits() == span.value.to_bits() && next.start <= span.end + slack;
-            if goes_on && next.end > span.end {
-                (span.end, span.series) = (next.end, next.series);
-            }
-            goes_on
-        });
-        for span in self.found.drain(..) {
-            let (start, end) = (span.start.max(self.range.min), span.end.min(self.range.max + Interval(1)));
-            if start < end && end - start >= self.least {
-                out.push(self.group, |column| match column {
-                    Column::Start => start.0 as f64,
-                    Column::End => end.0 as f64,
-                    _ => span.value,
-                });
-            }
-        }
+        self.close();
+        self.found.drain(..).for_each(|span| span.push_to(out));
     }
 }

@@ -18,8 +18,9 @@ const LONE_SAMPLE: Interval = Interval::MINUTE;
 /// Buffers that last from series to series.
 #[derive(Default)]
 pub struct Steps {
-    /// What `held` was worked out for.
-    held_for: Option<(ClockId, Vec<Timestamp>)>,
+    /// What `breaks` and `held` were worked out for. The latter is empty until it is asked for.
+    known_for: Option<(ClockId, Vec<Timestamp>)>,
+    breaks: Vec<usize>,
     held: Vec<f64>,
     scaled: Vec<f64>,
     derived: Vec<f64>,
@@ -29,6 +30,7 @@ pub struct Series<'a> {
     data: &'a mut SeriesData,
     steps: &'a mut Steps,
     is_scaled: bool,
+    extent: Option<(f64, f64)>,
     /// The samples inside the range that was asked for. The others are only their neighbours.
     pub rows: Range<usize>,
 }
@@ -43,7 +45,7 @@ impl Steps {
             self.scaled.clear();
             self.scaled.extend(data.floats().iter().map(|value| value * scale));
         }
-        Series { data, steps: self, is_scaled, rows }
+        Series { data, steps: self, is_scaled, extent: None, rows }
     }
 }
 
@@ -59,15 +61,20 @@ impl Series<'_> {
         }
     }
 
+    pub fn values(&self) -> Values<'_> {
+        if self.is_scaled { Values::Floats(&self.steps.scaled) } else { self.data.values() }
+    }
+
     /// The least and greatest value, in total order.
-    pub fn extent(&self) -> (f64, f64) {
-        match self.data.values() {
+    pub fn extent(&mut self) -> (f64, f64) {
+        let extent = self.extent.unwrap_or_else(|| match self.values() {
             Values::Integers(integers) => {
                 let (least, greatest) = offset_extent(integers.offsets);
                 (integers.value(least), integers.value(greatest))
             }
-            Values::Floats(values) => float_extent(if self.is_scaled { &self.steps.scaled } else { values }),
-        }
+            Values::Floats(values) => float_extent(values),
+        });
+        *self.extent.insert(extent)
     }
 
     /// The values and the term, for all samples. The first sample has no rise and no elapsed time.
@@ -112,32 +119,47 @@ impl Series<'_> {
     }
 
     fn hold(&mut self) {
-        let (times, stale) = (&self.data.times, &self.data.stale);
-        if self.steps.held_for.as_ref().is_some_and(|known| known.0 == self.data.clock && known.1 == *stale) {
-            return;
-        }
-        let mut held = std::mem::take(&mut self.steps.held);
-        held.clear();
-        held.extend(times.windows(2).map(|two| (two[1] - two[0]).0 as f64 / 1000.0));
-        held.resize(times.len(), 0.0);
-        for row in self.breaks() {
-            held[row] = (self.end_of(row) - times[row]).0 as f64 / 1000.0;
+        self.find_breaks();
+        let (times, mut held) = (&self.data.times, std::mem::take(&mut self.steps.held));
+        if held.is_empty() {
+            held.extend(times.windows(2).map(|two| (two[1] - two[0]).0 as f64 / 1000.0));
+            held.resize(times.len(), 0.0);
+            for &row in self.breaks() {
+                held[row] = (self.end_of(row) - times[row]).0 as f64 / 1000.0;
+            }
         }
         self.steps.held = held;
-        self.steps.held_for = Some((self.data.clock, stale.clone()));
     }
 
-    /// The samples that do not stand until the next one, in order.
-    pub fn breaks(&self) -> Vec<usize> {
-        let times = &self.data.times;
-        let gaps = times.windows(2).enumerate().filter(|(_, two)| two[1].0.wrapping_sub(two[0].0) > REACH.0);
-        let marked = self.data.stale.iter().map(|&marker| times.partition_point(|&time| time < marker));
-        let ends = marked.chain([times.len()]).filter_map(|after| after.checked_sub(1));
-        let mut rows = Vec::from_iter(gaps.map(|gap| gap.0).chain(ends));
-        rows.sort_unstable();
-        rows.dedup();
-        rows
+    /// The samples that do not stand until the next one, in order, once `find_breaks` has run.
+    pub fn breaks(&self) -> &[usize] {
+        &self.steps.breaks
     }
+
+    pub fn find_breaks(&mut self) {
+        let (SeriesData { times, stale, clock, .. }, steps) = (&*self.data, &mut *self.steps);
+        if steps.known_for.as_ref().is_some_and(|known| known.0 == *clock && known.1 == *stale) {
+            return;
+        }
+        steps.known_for = Some((*clock, stale.clone()));
+        steps.held.clear();
+        let marked = stale.iter().map(|&marker| times.partition_point(|&time| time < marker));
+        steps.breaks.clear();
+        steps.breaks.extend(marked.chain([times.len()]).filter_map(|after| after.checked_sub(1)));
+        if has_gap(times) {
+            let gaps = times.windows(2).enumerate().filter(|(_, two)| two[1] - two[0] > REACH);
+            steps.breaks.extend(gaps.map(|gap| gap.0));
+        }
+        steps.breaks.sort_unstable();
+        steps.breaks.dedup();
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn has_gap(times: &[Timestamp]) -> bool {
+    let pairs = times.iter().zip(times.get(1..).unwrap_or_default());
+    // The sign of any term survives, and no comparison is needed.
+    pairs.fold(0, |all, (time, next)| all | REACH.0.wrapping_sub(next.0.wrapping_sub(time.0))) < 0
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]

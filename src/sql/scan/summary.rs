@@ -126,13 +126,12 @@ impl Collector for Summary {
         if self.clock.replace(series.data().clock) != self.clock {
             self.cut(&series.data().times, series.rows.clone());
         }
-        let mut extent = None;
-        let mut decide = |bounds: Bounds, series: &Series| match bounds {
+        let decide = |bounds: Bounds, series: &mut Series| match bounds {
             Bounds::ALL => Some(true),
-            _ => bounds.decide(*extent.get_or_insert_with(|| series.extent())),
+            _ => bounds.decide(series.extent()),
         };
         let wanted = self.values;
-        match decide(wanted, &series) {
+        match decide(wanted, &mut series) {
             Some(false) => return,
             Some(true) => self.aim(group, |_| true, out),
             None => {
@@ -143,7 +142,7 @@ impl Collector for Summary {
         for (column, cells) in &mut out.columns {
             let Column::Statistic(statistic) = *column else { continue };
             let bounds = statistic.values.and(wanted);
-            match decide(bounds, &series) {
+            match decide(bounds, &mut series) {
                 Some(false) => continue,
                 verdict => self.fold(statistic, verdict.is_none().then_some(bounds), &mut series),
             }

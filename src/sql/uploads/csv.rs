@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use arrow::array::RecordBatch;
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use super::cells::{self, Cell};
 use super::{MAX_COLUMNS, MAX_UPLOAD_BYTES, invalid, too_large};
@@ -13,8 +14,6 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The separator is chosen by this many rows.
 const PROBE_ROWS: usize = 200;
 const MAX_CELLS: usize = MAX_UPLOAD_BYTES / 16;
-/// Windows-1252 from 0x80 to 0x9f, where it is not Latin-1.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
 
 struct Row {
     line: u64,
@@ -70,27 +69,17 @@ pub fn read(file: &[u8]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
+/// As its byte order mark says, or else UTF-8, or else as Excel saves a plain CSV file.
 fn decode(file: &[u8]) -> Result<Cow<'_, str>> {
-    let utf_16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
-        String::from_utf16(&units).map(Cow::Owned).map_err(|_| invalid("the file is not valid UTF-16"))
-    };
-    let text = match file {
-        [0xff, 0xfe, rest @ ..] => utf_16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf_16(rest, u16::from_be_bytes)?,
-        [1..=255, 0, _, 0, ..] => utf_16(file, u16::from_le_bytes)?,
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-            return Err(invalid("this is a workbook or an archive: save the sheet as CSV"));
-        }
-        _ => str::from_utf8(file).map(Cow::Borrowed).unwrap_or_else(|_| {
-            let high = Vec::from_iter(WINDOWS_1252.chars());
-            file.iter()
-                .map(|&byte| high.get(usize::from(byte).wrapping_sub(0x80)).map_or(byte.into(), |&c| c))
-                .collect()
-        }),
+    if let [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] = file {
+        return Err(invalid("this is a workbook or an archive: save the sheet as CSV"));
+    }
+    let text = match UTF_8.decode(file) {
+        (text, _, false) => text,
+        _ => WINDOWS_1252.decode(file).0,
     };
     match text.trim_end_matches('\0').contains('\0') {
-        true => Err(invalid("the file is neither text nor Parquet")),
+        true => Err(invalid("the file is neither text nor Parquet: save it as CSV in UTF-8")),
         false => Ok(text),
     }
 }

@@ -1,0 +1,71 @@
+//! The series that one partition reads, one at a time.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+
+use super::series::Resolved;
+use super::steps::{Series, Steps};
+use crate::model::TimeRange;
+use crate::sql::error::external;
+use crate::storage::Scan;
+
+/// Other queries get the thread, and a cancelled one ends, after about this many samples.
+const SAMPLES_PER_TURN: usize = 1 << 20;
+const COST_OF_A_SERIES: usize = 500;
+
+pub struct Feed {
+    resolved: Arc<Resolved>,
+    range: TimeRange,
+    scan: Scan,
+    steps: Steps,
+    /// The group of each series, and how many of those were read.
+    groups: Vec<u32>,
+    position: usize,
+    work: usize,
+    series: Count,
+    samples: Count,
+}
+
+impl Feed {
+    pub fn new(
+        resolved: Arc<Resolved>,
+        range: TimeRange,
+        portion: &[u32],
+        metrics: &ExecutionPlanMetricsSet,
+        partition: usize,
+    ) -> Feed {
+        Feed {
+            scan: Scan::new(resolved.selection.clone(), portion.iter().copied()),
+            groups: portion.iter().map(|&series| resolved.group_of[series as usize]).collect(),
+            resolved,
+            range,
+            steps: Steps::default(),
+            position: 0,
+            work: 0,
+            series: MetricBuilder::new(metrics).counter("series", partition),
+            samples: MetricBuilder::new(metrics).counter("samples", partition),
+        }
+    }
+
+    /// The next series, with its group.
+    pub async fn next(&mut self) -> Result<Option<(u32, Series<'_>)>> {
+        if self.work > SAMPLES_PER_TURN {
+            self.work = 0;
+            tokio::task::yield_now().await;
+        }
+        let Some((number, data)) = self.scan.next().await.map_err(external)? else { return Ok(None) };
+        self.series.add(1);
+        self.samples.add(data.times.len());
+        self.work += COST_OF_A_SERIES + data.times.len();
+        self.position += 1;
+        let series = self.steps.open(data, self.resolved.scale_of[number as usize], self.range);
+        Ok(Some((self.groups[self.position - 1], series)))
+    }
+
+    /// Whether the next series is of the same group as the last.
+    pub fn is_amid_group(&self) -> bool {
+        self.position > 0 && self.groups.get(self.position) == Some(&self.groups[self.position - 1])
+    }
+}
