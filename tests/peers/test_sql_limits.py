@@ -132,6 +132,12 @@ def test_what_is_just_under_the_limits_runs(server):
     assert rows(server, "SELECT n FROM m GROUP BY n ORDER BY max(value) DESC LIMIT 1000000000000") == [["a"]]
 
 
+def test_a_sort_larger_than_memory_spills(server):
+    wide = "SELECT repeat(CAST(1000000 + value * 7 % 20000 AS VARCHAR), 600) AS text FROM range(20000)"
+    plan = str(rows(server, f"EXPLAIN ANALYZE {wide} ORDER BY text"))
+    assert re.search(r"spill_count=[1-9]", plan), plan
+
+
 def test_a_query_ends_with_its_time_or_its_client(server):
     reply = ask(server, f"SELECT sum(a.value % b.value) FROM {ENDLESS}", timeout="0.2")
     assert (reply.status_code, reply.json()["errorType"]) == (503, "timeout")
