@@ -30,6 +30,7 @@ pub struct Scan {
 
 struct Decoder {
     pages: PageReader,
+    reads_floats: bool,
     series: SeriesData,
     loose: LooseSamples,
     /// The clocks behind `series.times`: part, page offset, position and count.
@@ -46,8 +47,24 @@ impl Scan {
     pub fn new(selection: Arc<Selection>, order: impl IntoIterator<Item = u32>) -> Scan {
         let pages = PageReader::new(selection.objects.clone(), selection.parts.clone());
         let (series, loose, clocks, rows, tail_times, tail_values, tail_integers) = Default::default();
-        let decoder = Decoder { pages, series, loose, clocks, rows, tail_times, tail_values, tail_integers };
+        let decoder = Decoder {
+            pages,
+            reads_floats: true,
+            series,
+            loose,
+            clocks,
+            rows,
+            tail_times,
+            tail_values,
+            tail_integers,
+        };
         Scan { selection, order: order.into_iter().collect(), position: 0, fetched: 0, decoder }
+    }
+
+    /// Leaves the values of floats unread, and so arbitrary, unless they are wanted.
+    pub fn with_floats(mut self, are_wanted: bool) -> Scan {
+        self.decoder.reads_floats = are_wanted;
+        self
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -59,9 +76,11 @@ impl Scan {
     pub async fn next(&mut self) -> Result<Option<(u32, &mut SeriesData)>> {
         let Some(&series) = self.order.get(self.position) else { return Ok(None) };
         if self.position == self.fetched {
-            let pages = &mut self.decoder.pages;
+            let Decoder { pages, reads_floats, .. } = &mut self.decoder;
             for &series in self.order[self.position..].iter().take(FETCH_SERIES) {
-                for_each_chunk(&self.selection, series, |chunk, _| pages.want(chunk));
+                for_each_chunk(&self.selection, series, |chunk, _| {
+                    pages.want(chunk, *reads_floats || chunk.chunk.stream != Stream::Float);
+                });
                 self.fetched += 1;
                 if pages.wanted_bytes() >= FETCH_BYTES {
                     break;
@@ -126,6 +145,11 @@ impl Decoder {
 
         self.split_tail(&chunks, range);
         self.decode_times(&chunks, range)?;
+        if !self.reads_floats {
+            self.series.frame = None;
+            grown(&mut self.series.floats, self.series.times.len());
+            return Ok(());
+        }
         self.series.frame = self.common_frame(&chunks);
         match self.series.frame {
             Some(frame) => self.decode_integers(&chunks, frame),
@@ -166,7 +190,10 @@ impl Decoder {
             }
             stream => {
                 let values = grown(&mut self.series.floats, rows.len());
-                self.pages.floats(chunk, rows.start, values)?;
+                match self.reads_floats || stream != Stream::Float {
+                    true => self.pages.floats(chunk, rows.start, values)?,
+                    false => values.fill(0.0),
+                }
                 let markers = chunk.table.stale_of(chunk.chunk).iter().map(|&time| (time, STALE));
                 let samples = times[rows].iter().copied().zip(values.iter().copied()).chain(markers);
                 let samples = samples.filter(|sample| kept(sample.0));

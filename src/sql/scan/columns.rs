@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Fold, Statistic, Term};
+use super::{Bounds, Fold, Statistic, Term};
 use crate::model::{Labels, METRIC_NAME, STALE, Timestamp, is_stale};
 
 const UTC: &str = "UTC";
@@ -72,6 +72,14 @@ impl Column {
         match self {
             Column::Term(term) | Column::Statistic(Statistic { term, .. }) => Some(*term),
             _ => None,
+        }
+    }
+
+    pub(super) fn needs_values(&self) -> bool {
+        match self {
+            Column::Statistic(Statistic { values, .. }) if *values != Bounds::ALL => true,
+            Column::Statistic(Statistic { fold: Fold::Count, .. }) => false,
+            _ => matches!(self.term(), Some(Term::Value | Term::ValueTimesHeld | Term::Rise)),
         }
     }
 

@@ -40,6 +40,12 @@ pub struct ScanSpec {
 }
 
 impl ScanSpec {
+    pub(super) fn needs_values(&self) -> bool {
+        self.read.values != Bounds::ALL
+            || matches!(self.read.shape, Shape::Spans(rule) if rule.each_value)
+            || self.all_columns().any(Column::needs_values)
+    }
+
     pub(super) fn all_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().chain(&self.tested).map(|column| &column.1)
     }
@@ -98,7 +104,8 @@ impl ScanExec {
         let (resolved, portions) = self.resolved.get_or_try_init(resolving).await?;
         let feed =
             Feed::new(resolved.clone(), spec.read.range, &portions[partition], &self.metrics, partition);
-        Ok(Reader::new(spec, resolved.clone(), batch_size, memory, rows).reading(&spec.read, feed))
+        Ok(Reader::new(spec, resolved.clone(), batch_size, memory, rows)
+            .reading(&spec.read, feed.with_values(spec.needs_values())))
     }
 }
 

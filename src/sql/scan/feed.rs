@@ -49,6 +49,11 @@ impl Feed {
         }
     }
 
+    /// Only times and stale markers are read unless the values are needed.
+    pub fn with_values(self, are_needed: bool) -> Feed {
+        Feed { scan: self.scan.with_floats(are_needed), ..self }
+    }
+
     /// The next series, with its group.
     pub async fn next(&mut self) -> Result<Option<(u32, Series<'_>)>> {
         if self.work > SAMPLES_PER_TURN {

@@ -120,6 +120,7 @@ async fn run(
     let mut tasks = JoinSet::new();
     for (partition, portion) in resolved.portions(&whole, &is_read).iter().enumerate() {
         let feed = Feed::new(resolved.clone(), whole.read.range, portion, &metrics, partition);
+        let feed = feed.with_values(scans.iter().any(|scan| scan.spec.needs_values()));
         let collecting = collect(feed, found.questions.clone(), found.memory.new_empty());
         tasks.spawn(collecting.map_ok(move |(collectors, memory)| (partition, collectors, memory)));
     }

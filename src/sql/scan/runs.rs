@@ -97,7 +97,8 @@ mod tests {
             while offsets.len() < 200 {
                 offsets.extend(std::iter::repeat_n(rng.u32(..8), [1, 2, 31, 32, 70][rng.usize(..5)]));
             }
-            let integers = Integers { offsets: &offsets, base: rng.i64(-8..3), scale: Default::default(), bits: 3 };
+            let integers =
+                Integers { offsets: &offsets, base: rng.i64(-8..3), scale: Default::default(), bits: 3 };
             let mut bound = || {
                 let op = [Operator::Eq, Operator::Lt, Operator::LtEq, Operator::Gt, Operator::GtEq];
                 Bounds::of(op[rng.usize(..5)], integers.value(rng.u32(..10)) - [0.0, 0.05][rng.usize(..2)])

@@ -68,9 +68,9 @@ impl PageReader {
     }
 
     /// Notes the chunk's pages for the next `fetch`.
-    pub fn want(&mut self, ChunkRef { part, table, chunk }: ChunkRef) {
+    pub fn want(&mut self, ChunkRef { part, table, chunk }: ChunkRef, with_values: bool) {
         let clock = (chunk.count > 0).then_some((File::Clocks, chunk.clock));
-        let values = chunk.has_value_page().then_some((File::Samples, chunk.values));
+        let values = (with_values && chunk.has_value_page()).then_some((File::Samples, chunk.values));
         for (file, slot) in clock.into_iter().chain(values) {
             let page = table.page(slot);
             let entry = (part, file, page.offset..page.offset + u64::from(page.length));
