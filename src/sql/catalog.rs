@@ -14,6 +14,7 @@ use datafusion::datasource::TableType;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::error::{Result, SqlError, closest, external, listed};
 use super::scan::{Column, Read, ScanTable, Shape, Term, label_columns};
@@ -31,6 +32,8 @@ pub struct Catalog {
     pub(super) engine: Engine,
     pub(super) snapshot: Snapshot,
     pub(super) uploads: Uploads,
+    /// Cancelled once nobody waits for the statement.
+    pub(super) ended: CancellationToken,
     /// For the users' tables that were read, until the statement ends.
     held: Arc<Mutex<Vec<MemoryReservation>>>,
 }
@@ -38,8 +41,13 @@ pub struct Catalog {
 type Table = Arc<dyn TableProvider>;
 
 impl Catalog {
-    pub(super) fn new(engine: Engine, snapshot: Snapshot, uploads: Uploads) -> Catalog {
-        Catalog { engine, snapshot, uploads, held: Arc::default() }
+    pub(super) fn new(
+        engine: Engine,
+        snapshot: Snapshot,
+        uploads: Uploads,
+        ended: CancellationToken,
+    ) -> Catalog {
+        Catalog { engine, snapshot, uploads, ended, held: Arc::default() }
     }
 
     /// Sorted by name.

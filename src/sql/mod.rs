@@ -35,6 +35,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub use catalog::{CATALOG, Catalog, SCHEMA};
 pub use error::{Result, SqlError};
@@ -102,10 +103,12 @@ impl Engine {
         work: impl FnOnce(Catalog) -> F + Send + 'static,
     ) -> Result<T> {
         let (engine, longest, tenant) = (self.clone(), self.promql.timeout(), workspace.tenant());
+        let ended = CancellationToken::new();
+        let _ends_on_drop = ended.clone().drop_guard();
         let work = async move {
             let snapshot = workspace.snapshot().await?;
             // Kept to the end, with the memory that it holds.
-            let catalog = Catalog::new(engine, snapshot, Uploads(workspace.blobs()));
+            let catalog = Catalog::new(engine, snapshot, Uploads(workspace.blobs()), ended);
             work(catalog.clone()).await
         };
         self.promql
@@ -136,14 +139,17 @@ impl Engine {
     }
 }
 
-/// The items, and then the producer's error if it had one.
+/// The items, or the producer's error as soon as it has one.
 fn drain<T>(items: mpsc::Receiver<T>, producer: JoinSet<Result<()>>) -> impl Stream<Item = Result<T>> {
     stream::try_unfold((items, producer), |(mut items, mut producer)| async move {
-        match items.recv().await {
-            Some(item) => Ok(Some((item, (items, producer)))),
-            None => {
-                let outcome = producer.join_next().await.transpose();
-                outcome.map_err(|error| SqlError::Internal(error.to_string()))?.transpose().map(|_| None)
+        loop {
+            tokio::select! {
+                biased;
+                Some(item) = items.recv() => return Ok(Some((item, (items, producer)))),
+                Some(outcome) = producer.join_next() => {
+                    outcome.map_err(|error| SqlError::Internal(error.to_string()))??;
+                }
+                else => return Ok(None),
             }
         }
     })

@@ -14,6 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use futures::StreamExt;
+use tokio_util::sync::CancellationToken;
 
 use super::catalog::{CATALOG, Catalog, SCHEMA};
 use super::context::{Context, Known, Need, Parameters};
@@ -33,6 +34,7 @@ pub struct Planner {
 pub struct Planned {
     plan: LogicalPlan,
     state: SessionState,
+    ended: CancellationToken,
     pub warnings: Vec<String>,
 }
 
@@ -66,7 +68,7 @@ impl Planner {
         let mut warnings = super::fleet::check_inputs(inputs, snapshot).await?;
         // Scans find their series only after the warnings are sent.
         warnings.extend(snapshot.warnings(&[], crate::model::TimeRange::ALL));
-        Ok(Planned { plan, state, warnings })
+        Ok(Planned { plan, state, ended: self.known.catalog.ended.clone(), warnings })
     }
 
     pub async fn describe(&self, source: &str) -> Result<Description> {
@@ -251,8 +253,9 @@ impl Planned {
     }
 
     pub async fn execute(self) -> Result<Answer> {
-        let (schema, Planned { plan, state, warnings }) = (self.schema(), self);
+        let (schema, Planned { plan, state, ended, warnings }) = (self.schema(), self);
         let physical = state.query_planner().create_physical_plan(&plan, &state).await?;
+        let physical = guard::interruptible(physical, &ended)?;
         let target = schema.clone();
         let batches =
             execute_stream(physical, state.task_ctx())?.map(move |batch| plain::convert(&batch?, &target));

@@ -22,6 +22,7 @@ const MAX_SPILL_BYTES: u64 = 4 << 30;
 
 /// No file format, table factory or object store is registered, so there is nothing to read files with.
 pub fn builder(pool: Arc<dyn MemoryPool>, threads: usize) -> datafusion::error::Result<SessionStateBuilder> {
+    let pool = Arc::new(guard::SpillEarly::new(pool, threads));
     let runtime =
         RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(MAX_SPILL_BYTES);
     let mut config = SessionConfig::new()

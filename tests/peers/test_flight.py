@@ -214,14 +214,16 @@ def test_a_cancelled_query_frees_its_memory(server, client, way):
     else:
         [result] = client.do_action(flight.Action(way, wire.nested(1, info.serialize())))
         assert result.body.to_pybytes() == wire.integer(1, 1)
-        with pytest.raises(flight.FlightCancelledError):
-            reader.read_all()
+        # Not read_all, which takes a cancellation for Ctrl-C.
+        with pytest.raises((pa.ArrowCancelled, flight.FlightCancelledError), match="was cancelled"):
+            list(reader)
     wait_until(lambda: memory() == 0, "the query to end", 20)
 
 
 def test_every_call_checks_its_token(tmp_path):
     reader, writer = "r" * 24, "w" * 24
-    config = {"tokens": [{"token": reader, "role": "read"}, {"token": writer, "role": "write"}]}
+    roles = {reader: "read", writer: "write"}
+    config = {"tokens": [{"token": token, "workspace": "default", "role": roles[token]} for token in roles]}
     (tmp_path / "config.yml").write_text(json.dumps(config))
     with (
         luciola(tmp_path, "serve", "--config", "config.yml") as server,

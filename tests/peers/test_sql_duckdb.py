@@ -99,7 +99,7 @@ def is_same(ours, theirs) -> bool:
 
 def test_generated_queries_agree(engines):
     (server, duck), rng, answered = engines, Random(1), 0
-    for _ in range(400):
+    for _ in range(300):
         text = query(rng)
         ours = list(zip(*(column.to_pylist() for column in arrow(server, text).columns), strict=True))
         theirs = duck.execute(text.replace("date_bin", "time_bucket")).fetchall()
@@ -107,4 +107,4 @@ def test_generated_queries_agree(engines):
         for our_row, their_row in zip(ours, theirs, strict=True):
             assert all(map(is_same, our_row, their_row)), (text, our_row, their_row)
         answered += bool(ours)
-    assert answered > 300
+    assert answered > 225

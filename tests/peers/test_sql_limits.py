@@ -138,9 +138,22 @@ def test_a_sort_larger_than_memory_spills(server):
     assert re.search(r"spill_count=[1-9]", plan), plan
 
 
-def test_a_query_ends_with_its_time_or_its_client(server):
-    reply = ask(server, f"SELECT sum(a.value % b.value) FROM {ENDLESS}", timeout="0.2")
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"SELECT sum(a.value % b.value) FROM {ENDLESS}",
+        f"SELECT a.value FROM {ENDLESS} WHERE a.value + b.value < 0",
+        f"SELECT sum(a.value) FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000",
+        f"SELECT a.value FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000 AND a.value + b.value < 0",
+    ],
+)
+def test_a_join_ends_with_its_time(server, statement):
+    reply = ask(server, statement, timeout="1")
     assert (reply.status_code, reply.json()["errorType"]) == (503, "timeout")
+    wait_until(lambda: memory(server) == 0, "the query to end", 20)
+
+
+def test_a_query_ends_with_its_client(server):
     form = {"query": f"SELECT * FROM {ENDLESS}"}
     with server.new_session().post(f"{server.url}/api/v1/sql", form, stream=True, timeout=60) as reply:
         assert next(reply.iter_content(10))

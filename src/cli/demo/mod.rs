@@ -68,7 +68,7 @@ pub fn run(demo: Demo) -> Result<()> {
         };
         let put = |catalog: Catalog| async move { catalog.put_table("gpu_prices", PRICES.into()).await };
         server.app.sql().ask(workspace.clone(), None, put).await.context("cannot store the prices")?;
-        super::print(&tour::text(server.address, demo.nodes, demo.hours, samples))?;
+        super::print(&tour::text(server.address, server.flight_address, demo.nodes, demo.hours, samples))?;
         let live = tokio::spawn(scrape_live(fleet, workspace));
         let answered = server.answer().await;
         live.abort();

@@ -77,7 +77,7 @@ const STATEMENTS: [(&str, &str); 9] = [
     ("Which nodes need a look?", "SELECT node, problems FROM node_health({day}) WHERE problems IS NOT NULL"),
 ];
 
-pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> String {
+pub fn text(mut address: SocketAddr, flight: SocketAddr, nodes: u32, hours: u32, samples: usize) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -97,7 +97,8 @@ pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> 
          {questions}\n\n\
          The same and more in SQL:\n\n\
          {statements}\n\n\
-         Live samples are flowing. Grafana can use {url} as a Prometheus data source. Ctrl-C stops the demo.",
+         Live samples are flowing. Grafana can use {url} as a Prometheus data source.\n\
+         Notebooks can use Flight at grpc://{flight}. Ctrl-C stops the demo.",
         samples = HumanCount(samples as u64),
         gpus = nodes as usize * GPUS_PER_NODE,
         statements = statements.join("\n\n"),
