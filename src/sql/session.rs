@@ -12,6 +12,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::catalog::{CATALOG, SCHEMA};
 use super::pushdown::SummariseInScan;
+use super::scan::SharePasses;
 use super::{functions, guard};
 use crate::model::Timestamp;
 use crate::storage::Snapshot;
@@ -21,6 +22,7 @@ const MAX_SPILL_BYTES: u64 = 4 << 30;
 
 /// No file format, table factory or object store is registered, so there is nothing to read files with.
 pub fn builder(pool: Arc<dyn MemoryPool>, threads: usize) -> datafusion::error::Result<SessionStateBuilder> {
+    let pool = Arc::new(guard::SpillEarly::new(pool, threads));
     let runtime =
         RuntimeEnvBuilder::new().with_memory_pool(pool).with_max_temp_directory_size(MAX_SPILL_BYTES);
     let mut config = SessionConfig::new()
@@ -52,6 +54,7 @@ pub fn builder(pool: Arc<dyn MemoryPool>, threads: usize) -> datafusion::error::
         .with_table_function_list(SessionStateDefaults::default_table_functions())
         .with_expr_planners(functions::planners())
         .with_optimizer_rules(rules)
+        .with_physical_optimizer_rule(Arc::new(SharePasses))
         .with_physical_optimizer_rule(Arc::new(guard::MeterWindows)))
 }
 

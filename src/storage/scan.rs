@@ -32,6 +32,7 @@ pub struct Scan {
 
 struct Decoder {
     pages: PageReader,
+    reads_floats: bool,
     series: SeriesData,
     loose: LooseSamples,
     /// The clocks behind `series.times`: part, page offset, position and count.
@@ -48,7 +49,17 @@ impl Scan {
     pub fn new(selection: Arc<Selection>, order: impl IntoIterator<Item = u32>) -> Scan {
         let pages = PageReader::new(selection.objects.clone(), selection.parts.clone());
         let (series, loose, clocks, rows, tail_times, tail_values, tail_integers) = Default::default();
-        let decoder = Decoder { pages, series, loose, clocks, rows, tail_times, tail_values, tail_integers };
+        let decoder = Decoder {
+            pages,
+            reads_floats: true,
+            series,
+            loose,
+            clocks,
+            rows,
+            tail_times,
+            tail_values,
+            tail_integers,
+        };
         Scan {
             selection,
             order: order.into_iter().collect(),
@@ -57,6 +68,12 @@ impl Scan {
             announced: 0..0,
             decoder,
         }
+    }
+
+    /// Leaves the values of floats unread, and so arbitrary, unless they are wanted.
+    pub fn with_floats(mut self, are_wanted: bool) -> Scan {
+        self.decoder.reads_floats = are_wanted;
+        self
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -85,9 +102,11 @@ impl Scan {
 
     /// Wants the pages of the series from `position` on, up to either limit, and returns where it stopped.
     fn want(&mut self, mut position: usize, series: usize, bytes: usize) -> usize {
-        let pages = &mut self.decoder.pages;
+        let Decoder { pages, reads_floats, .. } = &mut self.decoder;
         for &series in self.order[position..].iter().take(series) {
-            for_each_chunk(&self.selection, series, |chunk, _| pages.want(chunk));
+            for_each_chunk(&self.selection, series, |chunk, _| {
+                pages.want(chunk, *reads_floats || chunk.chunk.stream != Stream::Float);
+            });
             position += 1;
             if pages.wanted_bytes() >= bytes {
                 break;
@@ -148,6 +167,11 @@ impl Decoder {
 
         self.split_tail(&chunks, range);
         self.decode_times(&chunks, range)?;
+        if !self.reads_floats {
+            self.series.frame = None;
+            grown(&mut self.series.floats, self.series.times.len());
+            return Ok(());
+        }
         self.series.frame = self.common_frame(&chunks);
         match self.series.frame {
             Some(frame) => self.decode_integers(&chunks, frame),
@@ -188,7 +212,10 @@ impl Decoder {
             }
             stream => {
                 let values = grown(&mut self.series.floats, rows.len());
-                self.pages.floats(chunk, rows.start, values)?;
+                match self.reads_floats || stream != Stream::Float {
+                    true => self.pages.floats(chunk, rows.start, values)?,
+                    false => values.fill(0.0),
+                }
                 let markers = chunk.table.stale_of(chunk.chunk).iter().map(|&time| (time, STALE));
                 let samples = times[rows].iter().copied().zip(values.iter().copied()).chain(markers);
                 let samples = samples.filter(|sample| kept(sample.0));

@@ -132,9 +132,28 @@ def test_what_is_just_under_the_limits_runs(server):
     assert rows(server, "SELECT n FROM m GROUP BY n ORDER BY max(value) DESC LIMIT 1000000000000") == [["a"]]
 
 
-def test_a_query_ends_with_its_time_or_its_client(server):
-    reply = ask(server, f"SELECT sum(a.value % b.value) FROM {ENDLESS}", timeout="0.2")
+def test_a_sort_larger_than_memory_spills(server):
+    wide = "SELECT repeat(CAST(1000000 + value * 7 % 20000 AS VARCHAR), 600) AS text FROM range(20000)"
+    plan = str(rows(server, f"EXPLAIN ANALYZE {wide} ORDER BY text"))
+    assert re.search(r"spill_count=[1-9]", plan), plan
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"SELECT sum(a.value % b.value) FROM {ENDLESS}",
+        f"SELECT a.value FROM {ENDLESS} WHERE a.value + b.value < 0",
+        f"SELECT sum(a.value) FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000",
+        f"SELECT a.value FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000 AND a.value + b.value < 0",
+    ],
+)
+def test_a_join_ends_with_its_time(server, statement):
+    reply = ask(server, statement, timeout="1")
     assert (reply.status_code, reply.json()["errorType"]) == (503, "timeout")
+    wait_until(lambda: memory(server) == 0, "the query to end", 20)
+
+
+def test_a_query_ends_with_its_client(server):
     form = {"query": f"SELECT * FROM {ENDLESS}"}
     with server.new_session().post(f"{server.url}/api/v1/sql", form, stream=True, timeout=60) as reply:
         assert next(reply.iter_content(10))

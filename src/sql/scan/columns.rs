@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Fold, Statistic, Term};
+use super::{Bounds, Fold, Statistic, Term};
 use crate::model::{Labels, METRIC_NAME, STALE, Timestamp, is_stale};
 
 const UTC: &str = "UTC";
@@ -31,6 +31,8 @@ pub enum Column {
     /// Of a series, a bucket or a span.
     Start,
     End,
+    /// Of a span: how much of its GPU it has.
+    Share,
     Statistic(Statistic),
 }
 
@@ -70,6 +72,14 @@ impl Column {
         match self {
             Column::Term(term) | Column::Statistic(Statistic { term, .. }) => Some(*term),
             _ => None,
+        }
+    }
+
+    pub(super) fn needs_values(&self) -> bool {
+        match self {
+            Column::Statistic(Statistic { values, .. }) if *values != Bounds::ALL => true,
+            Column::Statistic(Statistic { fold: Fold::Count, .. }) => false,
+            _ => matches!(self.term(), Some(Term::Value | Term::ValueTimesHeld | Term::Rise)),
         }
     }
 
