@@ -25,9 +25,17 @@ pub enum Role {
 #[derive(Clone, PartialEq)]
 pub struct Token {
     pub secret: String,
+    /// What logs call it.
+    pub name: String,
     /// `None` stands for all.
     pub workspace: Option<WorkspaceId>,
     pub role: Role,
+}
+
+impl Token {
+    fn is(&self, given: &str) -> bool {
+        self.secret.as_bytes().ct_eq(given.as_bytes()).into()
+    }
 }
 
 /// With no tokens at all, everybody may do everything.
@@ -47,6 +55,11 @@ impl Access {
         self.0.read().is_empty()
     }
 
+    pub(super) fn name_of_token(&self, headers: &HeaderMap) -> Option<String> {
+        let (given, tokens) = (token_in(headers)?, self.0.read());
+        tokens.iter().find(|token| token.is(&given)).map(|token| token.name.clone())
+    }
+
     pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<Grants> {
         let tokens = self.0.read();
         if tokens.is_empty() {
@@ -54,7 +67,7 @@ impl Access {
         }
         let missing = || ApiError::Unauthorized("give a token, as Bearer or as the password of Basic".into());
         let given = token_in(headers).ok_or_else(missing)?;
-        let matching = tokens.iter().filter(|token| token.secret.as_bytes().ct_eq(given.as_bytes()).into());
+        let matching = tokens.iter().filter(|token| token.is(&given));
         let grants: Vec<_> = matching.map(|token| (token.workspace.clone(), token.role)).collect();
         if grants.is_empty() {
             Err(ApiError::Unauthorized("the token is not known".into()))

@@ -12,6 +12,10 @@ use crate::storage::StorageError;
 
 const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("1");
 const CHALLENGE: HeaderValue = HeaderValue::from_static("Basic realm=\"Luciola\"");
+const CANCELLED: StatusCode = match StatusCode::from_u16(499) {
+    Ok(status) => status,
+    Err(_) => unreachable!(),
+};
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
@@ -38,6 +42,8 @@ pub enum ApiError {
     Internal(String),
     #[error("{0}")]
     Timeout(String),
+    #[error("an admin cancelled the query")]
+    Cancelled,
     /// Worth a retry.
     #[error("{0}")]
     Unavailable(String),
@@ -63,6 +69,7 @@ impl ApiError {
             ApiError::Execution(_) => (StatusCode::UNPROCESSABLE_ENTITY, "execution"),
             ApiError::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
             ApiError::Timeout(_) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),
+            ApiError::Cancelled => (CANCELLED, "canceled"),
             ApiError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         }
     }
@@ -150,6 +157,7 @@ impl From<ApiError> for tonic::Status {
             ApiError::WrongMethod(_) | ApiError::Unsupported(_) => Code::Unimplemented,
             ApiError::Internal(_) => Code::Internal,
             ApiError::Timeout(_) => Code::DeadlineExceeded,
+            ApiError::Cancelled => Code::Cancelled,
             ApiError::Unavailable(_) => Code::Unavailable,
         };
         tonic::Status::new(code, error.to_string())

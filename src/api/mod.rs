@@ -9,6 +9,7 @@ mod access;
 mod admin;
 mod answer;
 mod body;
+mod caller;
 mod connection;
 mod error;
 mod federate;
@@ -25,6 +26,7 @@ mod readers;
 mod remote_read;
 mod reply;
 mod routes;
+mod running;
 mod scope;
 mod sql;
 mod status;
@@ -53,6 +55,7 @@ pub struct App {
     sql: crate::sql::Engine,
     memory: usize,
     readers: readers::Readers,
+    running: running::Running,
     writes: write::Admission,
     metrics: metrics::Metrics,
 }
@@ -64,13 +67,15 @@ impl App {
         cluster: Arc<Cluster>,
         engine: Engine,
         memory: usize,
+        slow_query: std::time::Duration,
     ) -> std::io::Result<Arc<App>> {
         let (access, writes) =
             (Access::default(), write::Admission::new(memory, Limits::default().max_body_bytes));
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
         let engine = Arc::new(engine);
         let sql = crate::sql::Engine::new(engine.clone())?;
-        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, writes, metrics }))
+        let running = running::Running::new(slow_query);
+        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, running, writes, metrics }))
     }
 
     pub fn store(&self) -> &Store {
@@ -100,7 +105,7 @@ impl App {
         tls: Option<Tls>,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let service = routes::router(self).into_make_service();
+        let service = routes::router(self).into_make_service_with_connect_info::<caller::Remote>();
         axum::serve(connection::Listener::new(listener, tls), service).with_graceful_shutdown(stop).await
     }
 }

@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::response::Response;
 use serde_json::json;
 
+use super::caller::Caller;
 use super::error::{ApiError, Result};
 use super::params::Params;
 use super::reply::success;
@@ -17,23 +18,36 @@ use crate::promql::{Evaluation, Query, syntax};
 
 const MAX_STEPS: i64 = 11_000;
 
-pub async fn instant(State(app): State<Arc<App>>, scope: Scope, params: Params) -> Result<Response> {
-    run(&app, scope, &params, at_an_instant(&params)?).await
+pub async fn instant(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    caller: Caller,
+    params: Params,
+) -> Result<Response> {
+    run(&app, scope, caller, &params, at_an_instant(&params)?).await
 }
 
-pub async fn range(State(app): State<Arc<App>>, scope: Scope, params: Params) -> Result<Response> {
-    run(&app, scope, &params, over_a_range(&params)?).await
+pub async fn range(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    caller: Caller,
+    params: Params,
+) -> Result<Response> {
+    run(&app, scope, caller, &params, over_a_range(&params)?).await
 }
 
 /// Takes the parameters of either kind of query.
 pub async fn explain(
     State(app): State<Arc<App>>,
     Scope(workspace): Scope,
+    caller: Caller,
     params: Params,
 ) -> Result<Response> {
     let is_range = ["start", "end", "step"].iter().any(|name| params.has(name));
     let evaluation = if is_range { over_a_range(&params)? } else { at_an_instant(&params)? };
-    let plan = app.engine.explain(workspace, query(&params, evaluation)?).await?;
+    let query = query(&params, evaluation)?;
+    let listed = app.running.add(&workspace, caller, "promql", &query.text);
+    let plan = listed.run(app.engine.explain(workspace, query)).await?;
     Ok(success(json!({"plan": plan})))
 }
 
@@ -46,11 +60,13 @@ pub async fn format(State(app): State<Arc<App>>, _: Scope, params: Params) -> Re
 async fn run(
     app: &App,
     Scope(workspace): Scope,
+    caller: Caller,
     params: &Params,
     evaluation: Evaluation,
 ) -> Result<Response> {
-    let limit = params.limit()?;
-    let answer = app.engine.query(workspace, query(params, evaluation)?).await?;
+    let (limit, query) = (params.limit()?, query(params, evaluation)?);
+    let listed = app.running.add(&workspace, caller, "promql", &query.text);
+    let answer = listed.run(app.engine.query(workspace, query)).await?;
     Ok(answer::reply(answer, limit, params.has("stats")))
 }
 

@@ -8,7 +8,7 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::IntoResponse;
-use axum::routing::{MethodFilter, MethodRouter, get, on, post, put};
+use axum::routing::{MethodFilter, MethodRouter, delete, get, on, post, put};
 use tower_http::CompressionLevel;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::compression::CompressionLayer;
@@ -17,8 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, sql, status, workspaces,
-    write,
+    App, admin, federate, lookup, metrics, origin, query, read, readers, running, scope, sql, status,
+    workspaces, write,
 };
 
 const INDEX: &str = concat!(
@@ -33,6 +33,7 @@ Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
         /api/v1/admin/tables  /api/v1/admin/tables/NAME  /api/v1/admin/quarantine
+        /api/v1/admin/queries  /api/v1/admin/queries/ID
 Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
 "
@@ -113,6 +114,8 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
         .route("/api/v1/admin/quarantine", post_or_put(admin::quarantine).delete(admin::release))
+        .route("/api/v1/admin/queries", get(running::list))
+        .route("/api/v1/admin/queries/{id}", delete(running::cancel))
         .route("/api/v1/admin/tables", get(sql::list_tables))
         .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }

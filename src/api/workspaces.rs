@@ -80,6 +80,7 @@ fn describe(app: &App, workspace: &Workspace) -> Value {
     json!({
         "id": workspace.id(),
         "settings": settings,
+        "limits": {"max_active_series": workspace.max_active_series()},
         "usage": {
             "active_series": app.cluster.active_series(workspace),
             "stored_samples": usage.stored_samples,

@@ -33,6 +33,7 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TokenEntry {
+    name: Option<String>,
     token: Option<String>,
     token_file: Option<PathBuf>,
     workspace: String,
@@ -60,7 +61,7 @@ impl Config {
             serde_norway::from_str(text).map_err(|error| anyhow!(without_values(&error)))?;
         let File { tokens, tls, mut workspaces } = file.unwrap_or_default();
         let token =
-            |(i, entry): (usize, TokenEntry)| entry.resolve(&read).with_context(|| format!("tokens[{i}]"));
+            |(i, entry): (usize, TokenEntry)| entry.resolve(i, &read).with_context(|| format!("tokens[{i}]"));
         let tokens: Vec<_> = tokens.into_iter().enumerate().map(token).collect::<Result<_>>()?;
         tokens
             .iter()
@@ -72,7 +73,7 @@ impl Config {
 }
 
 impl TokenEntry {
-    fn resolve(self, read: impl Fn(&Path) -> Result<String>) -> Result<Token> {
+    fn resolve(self, place: usize, read: impl Fn(&Path) -> Result<String>) -> Result<Token> {
         let secret = match (self.token, self.token_file) {
             (Some(token), None) => token,
             (None, Some(file)) => read(&file)?,
@@ -88,7 +89,8 @@ impl TokenEntry {
             workspace.is_some() || self.workspace == "*",
             "a workspace is \"*\", or 1 to 64 letters, digits, - and _"
         );
-        Ok(Token { secret, workspace, role: self.role })
+        let name = self.name.unwrap_or_else(|| format!("tokens[{place}]"));
+        Ok(Token { secret, name, workspace, role: self.role })
     }
 }
 

@@ -66,6 +66,10 @@ pub struct ServerOptions {
     #[arg(long, env = "LUCIOLA_QUERY_TIMEOUT", value_name = "DURATION", default_value = "2m")]
     #[arg(value_parser = duration)]
     query_timeout: Interval,
+    /// Log each query that takes this long, with its caller
+    #[arg(long, env = "LUCIOLA_SLOW_QUERY", value_name = "DURATION", default_value = "10s")]
+    #[arg(value_parser = duration)]
+    slow_query: Interval,
     /// Refuse new series while this many are active [default: 50000000]
     #[arg(long, env = "LUCIOLA_MAX_ACTIVE_SERIES", value_name = "COUNT")]
     max_active_series: Option<std::num::NonZeroUsize>,
@@ -91,6 +95,7 @@ pub struct Settings {
     pub flight_listen: Option<SocketAddr>,
     pub advertise: Option<Advertised>,
     pub cache_bytes: u64,
+    pub slow_query: Duration,
     pub distribute_above: u64,
     pub config: Config,
     pub config_file: Option<PathBuf>,
@@ -155,6 +160,7 @@ impl ServerOptions {
             flight_listen,
             advertise,
             cache_bytes,
+            slow_query: Duration::from_millis(self.slow_query.0 as u64),
             distribute_above,
             config,
             config_file,

@@ -86,6 +86,7 @@ async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<
         data,
         advertise,
         cache_bytes,
+        slow_query,
         distribute_above,
         config,
         config_file,
@@ -107,7 +108,7 @@ async fn open(settings: Settings, engine: Engine, flight: SocketAddr) -> Result<
     for (id, settings) in config.workspaces {
         store.create(&id, settings).await?;
     }
-    let app = App::new(store.clone(), Cluster::start(store, members, memory), engine, memory)?;
+    let app = App::new(store.clone(), Cluster::start(store, members, memory), engine, memory, slow_query)?;
     app.share_queries(distribute_above);
     app.access().set_tokens(config.tokens);
     if let Some(path) = config_file.filter(|_| !app.access().is_open()) {

@@ -16,7 +16,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
 use super::error::{Result, SqlError, closest, external, listed};
-use super::scan::{Column, Read, ScanTable, Shape, Term, label_columns};
+use super::scan::{Column, Read, SamplesRead, ScanTable, Shape, Term, label_columns};
 use super::{Engine, Statement, Uploads};
 use crate::model::{METRIC_NAME, MatchOp, Matcher, TimeRange};
 use crate::storage::Snapshot;
@@ -31,6 +31,7 @@ pub struct Catalog {
     pub(super) engine: Engine,
     pub(super) snapshot: Snapshot,
     pub(super) uploads: Uploads,
+    samples_read: Arc<SamplesRead>,
     /// For the users' tables that were read, until the statement ends.
     held: Arc<Mutex<Vec<MemoryReservation>>>,
 }
@@ -39,7 +40,12 @@ type Table = Arc<dyn TableProvider>;
 
 impl Catalog {
     pub(super) fn new(engine: Engine, snapshot: Snapshot, uploads: Uploads) -> Catalog {
-        Catalog { engine, snapshot, uploads, held: Arc::default() }
+        Catalog { engine, snapshot, uploads, samples_read: Arc::default(), held: Arc::default() }
+    }
+
+    /// It grows while the statement runs.
+    pub fn samples_read(&self) -> Arc<SamplesRead> {
+        self.samples_read.clone()
     }
 
     /// Sorted by name.

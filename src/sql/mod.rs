@@ -40,7 +40,7 @@ use tokio::task::JoinSet;
 pub use catalog::{CATALOG, Catalog, SCHEMA};
 pub use error::{Result, SqlError};
 pub use plain::conform;
-pub use scan::{ScanExec, ScanSpec};
+pub use scan::{SamplesRead, ScanExec, ScanSpec};
 pub use uploads::{MAX_UPLOAD_BYTES, Uploads};
 
 use crate::model::{Matcher, Opaque, TimeRange, Timestamp};

@@ -38,7 +38,8 @@ pub struct Planned {
 
 impl Planner {
     pub fn new(catalog: Catalog, statement: &Statement) -> Planner {
-        let state = session::of_query(&catalog.engine.template, &catalog.snapshot, statement.now);
+        let mut state = session::of_query(&catalog.engine.template, &catalog.snapshot, statement.now);
+        state.config_mut().set_extension(catalog.samples_read());
         let parameters = statement.parameters.iter().map(|value| (String::new(), value.clone())).collect();
         Planner { known: Arc::new(Known::new(catalog, state, statement.now)), parameters }
     }

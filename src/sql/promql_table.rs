@@ -57,6 +57,7 @@ impl PromqlTable {
         let Catalog { engine, snapshot, .. } = &self.catalog;
         let mut answer =
             engine.promql.evaluate(Arc::new(Pinned(snapshot.clone())), self.query.clone()).await?;
+        self.catalog.samples_read().add(answer.stats.samples as usize);
         if let QueryValue::Scalar(time, value) = answer.value {
             let series =
                 Series { labels: Default::default(), floats: vec![(time, value)], histograms: vec![] };

@@ -230,6 +230,11 @@ impl Workspace {
         self.state.oldest_kept()
     }
 
+    /// Its own setting, or else the server's.
+    pub fn max_active_series(&self) -> usize {
+        self.state.series_limit().0
+    }
+
     /// As last read: another node's change takes a few seconds to arrive.
     pub fn settings(&self) -> Arc<WorkspaceSettings> {
         self.state.contents().settings.clone()

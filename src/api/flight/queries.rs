@@ -21,6 +21,7 @@ use tonic::Status;
 use super::recent::Key;
 use super::request::{Request, new_id};
 use super::{Flight, Replies, catalog, command};
+use crate::api::caller::Caller;
 use crate::api::error::{ApiError, Result};
 use crate::model::Timestamp;
 use crate::sql::{self, Answer, Catalog, SqlError, conform};
@@ -69,7 +70,12 @@ impl Flight {
         announce(descriptor, &schema, ticket.as_any().encode_to_vec().into(), &warnings)
     }
 
-    pub(super) fn get(&self, workspace: Arc<Workspace>, ticket: &[u8]) -> Result<Replies<FlightData>> {
+    pub(super) fn get(
+        &self,
+        workspace: Arc<Workspace>,
+        caller: Caller,
+        ticket: &[u8],
+    ) -> Result<Replies<FlightData>> {
         let request = match command(ticket) {
             Some(Command::TicketStatementQuery(ticket)) => Request::read(&ticket.statement_handle)?,
             Some(other) => {
@@ -80,6 +86,8 @@ impl Flight {
         };
         let cancelled =
             request.id.map(|id| self.queries.update(Key::new(&workspace, id), |_| ())).unwrap_or_default();
+        let (language, text) = request.query();
+        let listed = self.app.running.add(&workspace, caller, language, text);
         let work = move |catalog| async move {
             let answer = request.run(catalog).await?;
             Ok(encode(match &request.columns {
@@ -87,7 +95,7 @@ impl Flight {
                 None => answer,
             }))
         };
-        let messages = self.app.sql.stream(workspace, None, work).map_err(status);
+        let messages = listed.stream(self.app.sql.stream(workspace, None, work)).map_err(Status::from);
         let until_cancelled =
             stream::try_unfold((messages, cancelled), |(mut messages, cancelled)| async move {
                 let next = cancelled.run_until_cancelled(messages.try_next()).await;

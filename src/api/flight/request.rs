@@ -82,6 +82,14 @@ impl Request {
         serde_json::to_vec(self).expect("it holds no map")
     }
 
+    /// Its language and its text.
+    pub fn query(&self) -> (&'static str, &str) {
+        match &self.sql {
+            Some(text) => ("sql", text),
+            None => ("promql", self.promql.as_deref().or(self.selector.as_deref()).unwrap_or_default()),
+        }
+    }
+
     /// Nothing, where it asks for raw samples.
     pub fn statement(&self) -> Option<Statement> {
         let (text, parameters) = match &self.promql {

@@ -1,5 +1,7 @@
 //! Turns an answer into the pieces of a reply, in any of its formats.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use futures::stream::BoxStream;
@@ -10,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::text;
 use crate::api::json;
-use crate::sql::{Answer, Result, SqlError};
+use crate::sql::{Answer, Result, SamplesRead, SqlError};
 
 /// A result that fails before it is this long still gets the status of its error.
 const PIECE_BYTES: usize = 256 << 10;
@@ -33,7 +35,7 @@ pub struct Piece {
 }
 
 enum Encoder {
-    Json { out: Vec<u8>, has_rows: bool, closing: String },
+    Json { out: Vec<u8>, has_rows: bool, warnings: Vec<String>, samples_read: Option<Arc<SamplesRead>> },
     Csv(Vec<u8>),
     Arrow(Box<StreamWriter<Vec<u8>>>),
     Parquet(Box<ArrowWriter<Vec<u8>>>),
@@ -59,20 +61,34 @@ impl Format {
         }
     }
 
-    pub fn encode(self, answer: Answer) -> Result<BoxStream<'static, Result<Piece>>> {
-        let encoder = Encoder::new(self, &answer)?;
-        let next = async |state: Option<(Encoder, Answer)>| {
-            let Some((mut encoder, mut answer)) = state else { return Ok(None) };
+    /// Encodes the first `limit` rows. Only JSON has a place for `samples_read`, and to say that there were more.
+    pub fn encode(
+        self,
+        answer: Answer,
+        limit: usize,
+        samples_read: Option<Arc<SamplesRead>>,
+    ) -> Result<BoxStream<'static, Result<Piece>>> {
+        if limit < usize::MAX && !matches!(self, Format::Json) {
+            return Err(SqlError::Invalid("limit is only for JSON: write LIMIT in the statement".into()));
+        }
+        let encoder = Encoder::new(self, &answer, samples_read)?;
+        let next = async |state: Option<(Encoder, Answer, usize)>| {
+            let Some((mut encoder, mut answer, mut allowed)) = state else { return Ok(None) };
             let mut is_last = false;
             while !is_last && encoder.out().len() < PIECE_BYTES {
-                let batch = answer.batches.try_next().await?;
+                let mut batch = answer.batches.try_next().await?;
+                if let Some(cut) = batch.take_if(|batch| batch.num_rows() > allowed) {
+                    encoder.write(Some(&cut.slice(0, allowed)))?;
+                    encoder.warn("results truncated due to limit");
+                }
+                allowed -= batch.as_ref().map_or(0, RecordBatch::num_rows);
                 is_last = batch.is_none();
                 encoder.write(batch.as_ref())?;
             }
             let (bytes, warnings) = (std::mem::take(encoder.out()), std::mem::take(&mut answer.warnings));
-            Ok(Some((Piece { bytes, warnings, is_last }, (!is_last).then_some((encoder, answer)))))
+            Ok(Some((Piece { bytes, warnings, is_last }, (!is_last).then_some((encoder, answer, allowed)))))
         };
-        Ok(stream::try_unfold(Some((encoder, answer)), next).boxed())
+        Ok(stream::try_unfold(Some((encoder, answer, limit)), next).boxed())
     }
 }
 
@@ -83,18 +99,16 @@ fn unwritable(cause: parquet::errors::ParquetError) -> SqlError {
 }
 
 impl Encoder {
-    fn new(format: Format, Answer { schema, warnings, .. }: &Answer) -> Result<Encoder> {
+    fn new(
+        format: Format,
+        Answer { schema, warnings, .. }: &Answer,
+        samples_read: Option<Arc<SamplesRead>>,
+    ) -> Result<Encoder> {
         Ok(match format {
             Format::Json => {
                 let out =
                     format!(r#"{{"status":"success","data":{{"columns":{},"rows":["#, text::columns(schema));
-                let notes =
-                    (!warnings.is_empty()).then(|| format!(r#","warnings":{}"#, serde_json::json!(warnings)));
-                Encoder::Json {
-                    out: out.into(),
-                    has_rows: false,
-                    closing: format!("]}}{}}}", notes.unwrap_or_default()),
-                }
+                Encoder::Json { out: out.into(), has_rows: false, warnings: warnings.clone(), samples_read }
             }
             Format::Csv => {
                 let mut out = vec![];
@@ -112,6 +126,12 @@ impl Encoder {
         })
     }
 
+    fn warn(&mut self, warning: &str) {
+        if let Encoder::Json { warnings, .. } = self {
+            warnings.push(warning.to_owned());
+        }
+    }
+
     /// What was written and not yet taken.
     fn out(&mut self) -> &mut Vec<u8> {
         match self {
@@ -125,7 +145,16 @@ impl Encoder {
     fn write(&mut self, batch: Option<&RecordBatch>) -> Result<()> {
         match (self, batch) {
             (Encoder::Json { out, has_rows, .. }, Some(batch)) => text::json_rows(out, batch, has_rows)?,
-            (Encoder::Json { out, closing, .. }, None) => out.extend_from_slice(closing.as_bytes()),
+            (Encoder::Json { out, warnings, samples_read, .. }, None) => {
+                let stats = samples_read
+                    .as_ref()
+                    .map(|read| format!(r#","stats":{{"samples":{{"samplesRead":{}}}}}"#, read.get()));
+                let notes =
+                    (!warnings.is_empty()).then(|| format!(r#","warnings":{}"#, serde_json::json!(warnings)));
+                out.extend(
+                    format!("]{}}}{}}}", stats.unwrap_or_default(), notes.unwrap_or_default()).bytes(),
+                );
+            }
             (Encoder::Csv(out), Some(batch)) => text::csv_rows(out, batch)?,
             (Encoder::Csv(_), None) => {}
             (Encoder::Arrow(writer), Some(batch)) => writer.write(batch)?,

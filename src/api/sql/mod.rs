@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
+use super::caller::Caller;
 use super::error::{ApiError, Result};
 use super::params::Params;
 use super::reply::success;
@@ -24,17 +25,31 @@ use formats::{Format, Piece};
 
 const WARNING: &str = "x-luciola-warning";
 
-pub async fn query(State(app): State<Arc<App>>, Scope(workspace): Scope, params: Params) -> Result<Response> {
+pub async fn query(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    caller: Caller,
+    params: Params,
+) -> Result<Response> {
     let format =
         Format::named(params.text("format")).map_err(|cause| ApiError::parameter("format", cause))?;
     let timeout = params.has("timeout").then(|| params.duration("timeout")).transpose()?;
     let timeout = timeout.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64));
     let statement = Statement::new(params.text("query"));
-    let work = move |catalog: Catalog| async move { format.encode(catalog.run(statement).await?) };
-    let mut pieces = app.sql.stream(workspace, timeout, work);
+    let (limit, with_stats) = (params.limit()?, params.has("stats"));
+    let listed = app.running.add(&workspace, caller, "sql", &statement.text);
+    let work = move |catalog: Catalog| async move {
+        let samples_read = with_stats.then(|| catalog.samples_read());
+        format.encode(catalog.run(statement).await?, limit, samples_read)
+    };
+    let mut pieces = listed.stream(app.sql.stream(workspace, timeout, work));
 
     // An error after the first piece can only break off the body, which no client takes for whole.
     let Piece { bytes, warnings, is_last } = pieces.try_next().await?.unwrap_or_default();
+    if is_last {
+        // A stream that is dropped before its end counts as abandoned.
+        pieces.try_next().await?;
+    }
     let rest = pieces
         .map_ok(|piece| piece.bytes)
         .inspect_err(|error| tracing::warn!(%error, "a SQL reply broke off"));

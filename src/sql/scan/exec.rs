@@ -86,6 +86,7 @@ impl ScanExec {
             rows: MetricBuilder::new(&self.metrics).output_rows(partition),
             series: MetricBuilder::new(&self.metrics).counter("series", partition),
             samples: MetricBuilder::new(&self.metrics).counter("samples", partition),
+            of_statement: context.session_config().get_extension().unwrap_or_default(),
         };
         let batch_size = context.session_config().batch_size();
         Ok(Reader::new(self.spec.clone(), resolved, partition, batch_size, memory, counts))

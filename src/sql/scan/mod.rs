@@ -24,6 +24,7 @@ pub use bounds::Bounds;
 pub use columns::{Column, instant, label_columns, nanoseconds, numbers, time_type};
 pub use exec::{ScanExec, ScanSpec};
 pub use filters::value_bounds;
+pub use reader::SamplesRead;
 pub use table::ScanTable;
 
 use super::fleet::Identity;
