@@ -11,6 +11,7 @@ mod answer;
 mod body;
 mod caller;
 mod connection;
+mod console;
 mod error;
 mod federate;
 mod flight;

@@ -17,8 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, running, scope, sql, status,
-    workspaces, write,
+    App, admin, console, federate, lookup, metrics, origin, query, read, readers, running, scope, sql,
+    status, workspaces, write,
 };
 
 const INDEX: &str = concat!(
@@ -55,7 +55,9 @@ pub fn router(app: Arc<App>) -> Router {
     let worth_packing =
         SizeAbove::new(1024).and(NotForContentType::const_new("application/x-streamed-protobuf"));
     Router::new()
-        .route("/", get(INDEX))
+        .route("/", get(console::index))
+        .route("/console/{*name}", get(console::file))
+        .route("/api", get(INDEX))
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
         .route("/metrics", get(metrics::expose))
@@ -68,6 +70,7 @@ pub fn router(app: Arc<App>) -> Router {
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(CatchPanicLayer::custom(|_| ApiError::Internal("the handler panicked".into()).into_response()))
+        .layer(from_fn(console::spare_the_dialog))
         .layer(from_fn_with_state(app.clone(), metrics::track))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_packing))
         .with_state(app)
@@ -129,7 +132,7 @@ fn post_or_put<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<A
 }
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> ApiError {
-    ApiError::NotFound(format!("there is no route {}; / lists the routes", uri.path()))
+    ApiError::NotFound(format!("there is no route {}; /api lists the routes", uri.path()))
 }
 
 async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> ApiError {

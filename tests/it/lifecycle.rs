@@ -43,7 +43,7 @@ fn the_server_reports_on_itself() {
     let server = Server::start();
     server.get("/-/ready", &[]).expect(200);
     server.get("/-/healthy", &[]).expect(200);
-    assert!(server.get("/", &[]).expect(200).text().contains("/api/v1/query_range"));
+    assert!(server.get("/api", &[]).expect(200).text().contains("/api/v1/query_range"));
     assert_eq!(server.metric(r#"luciola_http_requests_total{route="/-/ready",code="200"}"#), Some(1.0));
     assert_eq!(server.metric("luciola_memory_budget_bytes"), Some(f64::from(1 << 30)));
     if cfg!(target_os = "linux") {

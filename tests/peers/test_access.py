@@ -21,6 +21,7 @@ ROLES = ("read", "write", "admin")
 # Only the other workspace holds this word: in a metric, a label, a help text, an exemplar and a table.
 MARK = "classified"
 UNSCOPED = {"/", "/-/healthy", "/-/ready", "/metrics", "/api/v1/cluster", "/api/v1/workspaces"}
+UNSCOPED |= {"/api", "/console/{*name}"}
 ROUTES = re.findall(r'\.route\(\s*"([^"]+)"', (Path(__file__).parents[2] / "src/api/routes.rs").read_text())
 SCOPED = [route for route in ROUTES if route not in UNSCOPED and "{id}" not in route]
 PARAMETERS = {"query": '{__name__=~".+"}', "match[]": '{__name__=~".+"}', "step": "60"}

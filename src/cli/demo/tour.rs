@@ -97,7 +97,8 @@ pub fn text(mut address: SocketAddr, nodes: u32, hours: u32, samples: usize) -> 
          {questions}\n\n\
          The same and more in SQL:\n\n\
          {statements}\n\n\
-         Live samples are flowing. Grafana can use {url} as a Prometheus data source. Ctrl-C stops the demo.",
+         Live samples are flowing. Ctrl-C stops the demo.\n\
+         Open {url} in a browser to see the fleet. To Grafana, that address is a Prometheus data source.",
         samples = HumanCount(samples as u64),
         gpus = nodes as usize * GPUS_PER_NODE,
         statements = statements.join("\n\n"),

@@ -7,16 +7,20 @@ use datafusion::sql::sqlparser::ast::{Expr, MacroDefinition, Query, Statement};
 use crate::sql::error::{Result, SqlError};
 use crate::sql::text::Text;
 
-const FILES: [&str; 12] = [
+const FILES: [&str; 16] = [
     include_str!("../../../sql/gpu_allocations.sql"),
     include_str!("../../../sql/gpu_cost.sql"),
     include_str!("../../../sql/gpu_health.sql"),
     include_str!("../../../sql/gpu_hours.sql"),
+    include_str!("../../../sql/gpu_hours_over_time.sql"),
+    include_str!("../../../sql/gpu_readings.sql"),
     include_str!("../../../sql/gpu_usage.sql"),
     include_str!("../../../sql/hung_jobs.sql"),
     include_str!("../../../sql/idle_gpus.sql"),
+    include_str!("../../../sql/job_network.sql"),
     include_str!("../../../sql/job_report.sql"),
     include_str!("../../../sql/node_health.sql"),
+    include_str!("../../../sql/open_faults.sql"),
     include_str!("../../../sql/repeat_offenders.sql"),
     include_str!("../../../sql/stragglers.sql"),
     include_str!("../../../sql/xid_triage.sql"),

@@ -1,0 +1,91 @@
+// Calls the server's public routes, with the user's token.
+
+import { workspace } from "./address.js";
+
+/** @typedef {Record<string, any>} Row */
+/** @typedef {{ data: any, warnings?: string[], infos?: string[] }} Reply */
+
+const TOKEN = "luciola-token";
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 where no whole reply came.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function token() {
+  return sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
+}
+
+/**
+ * @param {string | null} secret
+ * @param {boolean} [outlastsTab]
+ */
+export function keepToken(secret, outlastsTab = false) {
+  [sessionStorage, localStorage].forEach((storage) => storage.removeItem(TOKEN));
+  if (secret) (outlastsTab ? localStorage : sessionStorage).setItem(TOKEN, secret);
+}
+
+/**
+ * The server cancels a query as soon as `signal` aborts its request.
+ * @param {string} route Under `/api/v1/`.
+ * @param {AbortSignal} signal
+ * @param {Record<string, string | number>} [form] Posted.
+ * @param {string} [method]
+ */
+export async function send(route, signal, form, method = form ? "POST" : "GET") {
+  const headers = new Headers({ "X-Requested-With": "console", "X-Scope-OrgID": encodeURIComponent(workspace()) });
+  if (token()) headers.set("Authorization", `Bearer ${token()}`);
+  const body = form && new URLSearchParams(Object.entries(form).map(([name, value]) => [name, `${value}`]));
+  const response = await fetch(`api/v1/${route}`, { method, headers, body, signal }).catch(() => {
+    throw new ApiError(0, "The server does not answer.");
+  });
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, refusal.error ?? `The reply has status ${response.status}.`);
+}
+
+/**
+ * @param {string} route
+ * @param {AbortSignal} signal
+ * @param {Record<string, string | number>} [form]
+ * @returns {Promise<Reply>}
+ */
+export async function call(route, signal, form) {
+  const response = await send(route, signal, form);
+  return response.json().catch(() => {
+    throw new ApiError(0, "The reply broke off.");
+  });
+}
+
+/**
+ * @param {string} query
+ * @param {AbortSignal} signal
+ */
+export async function sql(query, signal) {
+  const { data, warnings = [] } = await call("sql", signal, { query });
+  /** @type {string[]} */
+  const names = data.columns.map((/** @type {Row} */ column) => column.name);
+  /** @type {Row[]} */
+  const rows = data.rows.map((/** @type {unknown[]} */ cells) => {
+    /** @type {Row} */
+    const row = {};
+    names.forEach((name, place) => (row[name] = cells[place]));
+    return row;
+  });
+  return { rows, warnings };
+}
+
+/**
+ * Whether a view failed for want of a metric.
+ * @param {unknown} error
+ * @param {string} [signal]
+ */
+export function lacksInput(error, signal = "") {
+  return error instanceof ApiError && error.message.startsWith(`the input '${signal}`);
+}

@@ -1,0 +1,32 @@
+// Links between the pages.
+
+import { addressOf } from "./address.js";
+import { h } from "./dom.js";
+
+/** @typedef {import("./api.js").Row} Row */
+
+/** @param {Row} row */
+export function jobAddress({ team, training_job: job }) {
+  return addressOf("job", { team, job });
+}
+
+/** @param {Row} row */
+export function gpuAddress({ node, gpu_index: gpu }) {
+  return addressOf("node", { node, gpu });
+}
+
+/** @param {Row} row */
+export function gpuName({ node, gpu_index: index }) {
+  return index === null ? `${node}` : `${node} · ${index}`;
+}
+
+/** @param {Row} row */
+export function jobLink(row) {
+  const link = h("a", { href: jobAddress(row) }, row.training_job);
+  return h("span", {}, link, " ", h("span", { class: "muted" }, row.team));
+}
+
+/** @param {Row} row */
+export function gpuLink(row) {
+  return h("a", { href: gpuAddress(row), class: "whole" }, gpuName(row));
+}

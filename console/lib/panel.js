@@ -1,0 +1,141 @@
+// A titled box that loads its own content, and says what to do when that is late, empty or refused.
+
+import { addressOf, choice, record, redraw } from "./address.js";
+import { ApiError, lacksInput, sql } from "./api.js";
+import { fill, h, segments } from "./dom.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {import("./api.js").Row} Row */
+/**
+ * What a page is drawn for. `signal` aborts when the user leaves it.
+ * @typedef {{ params: URLSearchParams, range: import("./time.js").Range, signal: AbortSignal, workspaces: Row[] }} Visit
+ */
+/**
+ * @typedef {object} Frame
+ * @property {string} title
+ * @property {string} [hint]
+ * @property {number} [width] In twelfths of the page.
+ * @property {number} [height] Kept free while it loads, in pixels.
+ * @property {[string, Record<string, string>]} [options] A parameter, and the captions of its values.
+ */
+/** @typedef {(body: HTMLElement, signal: AbortSignal, option: string) => Promise<unknown>} Load */
+
+/**
+ * @param {Visit} visit
+ * @param {Frame & { load: Load, query?: (option: string) => { language: string, query: string } }} spec
+ */
+export function panel(visit, { title, hint, width = 12, height, options, load, query }) {
+  const body = h("div", { class: "body" });
+  const explore = query && h("a", { class: "explore", "aria-label": `Explore: ${title}` }, "Explore");
+  const reload = loader(body, visit.signal, height);
+  const show = (/** @type {string} */ option) => {
+    if (query) explore?.setAttribute("href", addressOf("explore", query(option)));
+    reload((signal) => load(body, signal, option));
+  };
+  const chosen = options ? choice(...options) : "";
+  const switches =
+    options &&
+    segments(title, options[1], chosen, (option) => {
+      record({ [options[0]]: option });
+      show(option);
+    });
+  show(chosen);
+  const heading = h("div", {}, h("h2", {}, title), hint && h("p", {}, hint));
+  return h("section", { class: "panel", "aria-label": title, style: `--width: ${width}` }, h("header", {}, heading, switches, explore), body);
+}
+
+/**
+ * A panel of one statement's rows.
+ * @param {Visit} visit
+ * @param {Frame & {
+ *   statement: string | ((option: string) => string),
+ *   empty: string,
+ *   draw: (rows: Row[], body: HTMLElement, option: string, signal: AbortSignal) => Child | Promise<unknown>,
+ *   failed?: (error: unknown) => unknown,
+ * }} spec `draw` gives the content, or promises to fill `body` itself.
+ */
+export function sqlPanel(visit, { statement, empty, draw, failed, ...frame }) {
+  const text = (/** @type {string} */ option) => (typeof statement === "string" ? statement : statement(option));
+  /** @type {Load} */
+  const load = async (body, signal, option) => {
+    const { rows, warnings } = await sql(text(option), signal).catch((error) => {
+      failed?.(error);
+      throw error;
+    });
+    const drawn = rows.length ? draw(rows, body, option, signal) : notice(empty);
+    if (drawn instanceof Promise) await drawn;
+    else fill(body, drawn);
+    body.append(notes(warnings));
+  };
+  return panel(visit, { ...frame, load, query: (option) => ({ language: "sql", query: text(option) }) });
+}
+
+/**
+ * Gives a function that fills `body` anew, and cancels what was filling it before.
+ * @param {HTMLElement} body
+ * @param {AbortSignal} left
+ * @param {number} [height]
+ */
+export function loader(body, left, height = 96) {
+  let attempt = new AbortController();
+  const reload = async (/** @type {(signal: AbortSignal) => Promise<unknown>} */ load) => {
+    attempt.abort();
+    attempt = new AbortController();
+    const signal = AbortSignal.any([left, attempt.signal]);
+    body.ariaBusy = "true";
+    const late = h("span", { class: "late" }, "Still working. A shorter time range is quicker.");
+    fill(body, h("div", { class: "loading", style: `height: ${height}px` }, h("span", {}, "Loading…"), late));
+    try {
+      await load(signal);
+    } catch (error) {
+      if (!signal.aborted) fill(body, failure(error, () => reload(load)));
+    }
+    if (!signal.aborted) body.ariaBusy = "false";
+  };
+  return reload;
+}
+
+/** @param {...Child} children */
+export function notice(...children) {
+  return h("div", { class: "notice" }, ...children);
+}
+
+/** @param {string[]} warnings */
+export function notes(warnings) {
+  const distinct = [...new Set(warnings)];
+  return h("ul", { class: "notes", hidden: !distinct.length }, ...distinct.map((warning) => h("li", {}, warning)));
+}
+
+/** @type {Record<number, string>} */
+const ADVICE = {
+  0: "Check that Luciola is running, and its log.",
+  401: "Sign in again.",
+  403: "Sign in with a token that has this role.",
+  500: "The server's log has more.",
+  503: "Choose a shorter time range, or wait a moment.",
+};
+
+/**
+ * @param {unknown} error
+ * @param {() => unknown} retry
+ */
+export function failure(error, retry) {
+  if (!(error instanceof ApiError)) reportError(error);
+  const status = error instanceof ApiError ? error.status : -1;
+  const cause = h("p", { class: "cause" }, error instanceof Error ? error.message : `${error}`);
+  if (lacksInput(error)) return notice(h("b", {}, "A metric for this is missing"), cause);
+  if (status === 403) return notice(cause, h("p", {}, ADVICE[status]));
+  const again = h("button", { type: "button", click: status === 401 ? redraw : retry }, status === 401 ? "Sign in" : "Try again");
+  return h("div", { class: "notice failed", role: "alert" }, cause, ADVICE[status] && h("p", {}, ADVICE[status]), status !== 400 && again);
+}
+
+/**
+ * @param {string} title
+ * @param {Child} subtitle
+ * @param {Child[]} panels
+ * @param {Child} [aside]
+ */
+export function page(title, subtitle, panels, aside) {
+  const heading = h("div", {}, h("h1", { tabindex: -1 }, title), subtitle && h("p", {}, subtitle));
+  return h("div", {}, h("header", { class: "heading" }, heading, aside), h("div", { class: "panels" }, ...panels));
+}

@@ -1,0 +1,77 @@
+// Draws the page that the address names, again at each change of it.
+
+import { changed, current, record, redraw, workspace } from "./lib/address.js";
+import { ApiError, call } from "./lib/api.js";
+import { fill, h } from "./lib/dom.js";
+import { failure } from "./lib/panel.js";
+import { rangeOf } from "./lib/time.js";
+import { explore } from "./pages/explore.js";
+import { fleet } from "./pages/fleet.js";
+import { job } from "./pages/job.js";
+import { node } from "./pages/node.js";
+import { status } from "./pages/status.js";
+import { emptyServer, message, signIn } from "./pages/welcome.js";
+import { shell } from "./shell.js";
+
+/** @type {Record<string, (visit: import("./lib/panel.js").Visit) => HTMLElement>} */
+const PAGES = { fleet, job, node, explore, status };
+
+const main = h("main", { tabindex: -1 });
+const header = shell(main);
+let visit = new AbortController();
+let shown = "";
+
+/** @param {AbortSignal} signal */
+async function content(signal) {
+  /** @type {import("./lib/api.js").Row[]} */
+  const workspaces = (await call("workspaces", signal)).data;
+  if (!current().params.has("workspace") && !workspaces.some(({ id }) => id === "default")) {
+    record({ workspace: workspaces[0]?.id });
+  }
+  const { page, params } = current();
+  header.update(workspaces);
+  const usage = workspaces.find(({ id }) => id === workspace())?.usage;
+  if (!workspaces.length) return signIn("This token may not read any workspace. Give one with the read or admin role.");
+  if (!usage) return message("No such workspace", `There is no workspace “${workspace()}” that you may read. Choose one above.`);
+  if (!Object.hasOwn(PAGES, page)) return message("No such page", h("a", { href: "#/fleet" }, "Go to the fleet"));
+  if (page === "fleet" && !usage.active_series && !usage.stored_samples) {
+    const { data: names } = await call("labels", signal, { limit: 1 });
+    if (!names.length) return emptyServer(signal);
+  }
+  let range;
+  try {
+    range = rangeOf(params);
+  } catch (error) {
+    const lastDay = h("a", { href: changed({ range: null, from: null, to: null }) }, "Show the last day");
+    return message(/** @type {Error} */ (error).message, lastDay);
+  }
+  header.showRange(range);
+  return PAGES[page]({ params, range, signal, workspaces });
+}
+
+async function draw() {
+  visit.abort();
+  visit = new AbortController();
+  const { signal } = visit;
+  main.ariaBusy = "true";
+  const drawn = await content(signal).catch((error) => {
+    if (signal.aborted) return null;
+    if (!(error instanceof ApiError && error.status === 401)) return failure(error, redraw);
+    header.update([]);
+    return signIn();
+  });
+  if (signal.aborted) return;
+  fill(main, drawn).ariaBusy = "false";
+  const heading = main.querySelector("h1");
+  const place = `${current().page} ${heading?.textContent}`;
+  document.title = `${heading?.textContent ?? "Error"} · Luciola`;
+  if (place !== shown) {
+    scrollTo(0, 0);
+    /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]") ?? (shown ? heading : null))?.focus();
+  }
+  shown = place;
+}
+
+document.body.append(header.element, main);
+addEventListener("hashchange", draw);
+draw();

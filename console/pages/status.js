@@ -1,0 +1,172 @@
+// The server itself.
+
+import { addressOf, changed, workspace } from "../lib/address.js";
+import { ApiError, call, send } from "../lib/api.js";
+import { fill, h, toast } from "../lib/dom.js";
+import { bytes, duration, moment, number, percent, seriesName } from "../lib/format.js";
+import { notice, page, panel } from "../lib/panel.js";
+import { badge, bar, figures, table } from "../lib/table.js";
+
+/** @typedef {import("../lib/api.js").Row} Row */
+/** @typedef {import("../lib/panel.js").Visit} Visit */
+/** @typedef {import("../lib/dom.js").Child} Child */
+
+const POLL_PERIOD = 2000;
+
+/** @param {Visit} visit */
+export function status(visit) {
+  /** @type {(title: string, width: number, route: string, draw: (data: any) => Child, query?: string) => HTMLElement} */
+  const routePanel = (title, width, route, draw, query) =>
+    panel(visit, {
+      title,
+      width,
+      load: async (body, signal) => fill(body, draw((await call(route, signal)).data)),
+      query: query ? () => ({ language: "promql", query, view: "table" }) : undefined,
+    });
+  const own = visit.workspaces.find(({ id }) => id === workspace()) ?? {};
+  return page("Status", `Workspace ${workspace()}`, [
+    panel(visit, { title: "Workspaces", width: 7, load: async (body) => fill(body, workspaces(visit.workspaces)) }),
+    panel(visit, { title: "Storage", width: 5, load: async (body) => fill(body, storage(own.usage)) }),
+    panel(visit, { title: "Running queries", hint: "Those that this node took.", width: 7, load: runningQueries }),
+    routePanel("Nodes", 5, "cluster", nodes),
+    routePanel("Cardinality", 12, "status/tsdb", cardinality, 'sort_desc(count by (__name__) ({__name__!=""}))'),
+    routePanel("Alerts", 6, "alerts", alerts, "ALERTS"),
+    routePanel("Rules", 6, "rules", rules),
+    routePanel("Targets", 12, "targets?state=active", targets, "up"),
+  ]);
+}
+
+/** @param {Row[]} all */
+function workspaces(all) {
+  const used = (/** @type {Row} */ { usage, limits }) => usage.active_series / limits.max_active_series;
+  return table(all, [
+    ["Workspace", ({ id }) => h("a", { href: changed({ workspace: id }) }, id)],
+    ["Active series", (row) => number(row.usage.active_series), "number"],
+    ["Limit", (row) => number(row.limits.max_active_series), "number"],
+    ["", (row) => h("span", { class: "meter" }, bar({ [used(row) < 0.9 ? "active" : "bad"]: used(row) }, 1))],
+    ["Used", (row) => percent(used(row)), "number"],
+    ["Stored", (row) => bytes(row.usage.stored_bytes), "number"],
+  ]);
+}
+
+/** @param {Row} usage */
+function storage({ stored_bytes: size, stored_samples: samples }) {
+  if (!samples) return notice("No Parquet files yet. Samples move there from the log within an hour.");
+  return figures([
+    ["In Parquet", bytes(size)],
+    ["Samples", number(samples)],
+    ["Bytes a sample", number(size / samples, 2)],
+  ]);
+}
+
+/** @param {{ members: Row[] }} data */
+function nodes({ members }) {
+  if (!members.length) return notice("One node, on a local folder. Servers that share a bucket as --data form a cluster.");
+  return table(members, [
+    ["Address", (row) => row.address],
+    ["State", (row) => badge(row.up ? "up" : "down", row.up ? "good" : "bad")],
+    ["Version", (row) => row.version],
+  ]);
+}
+
+/** @param {Row} data */
+function cardinality(data) {
+  if (!data.headStats.numSeries) return notice("No series yet. The fleet page has the lines for prometheus.yml.");
+  /** @type {(rows: Row[], what: string, unit: string, name?: (row: Row) => Child) => HTMLElement} */
+  const top = (rows, what, unit, name = (row) => row.name) => table(rows, [[what, name], [unit, (row) => number(row.value), "number"]]);
+  const metric = (/** @type {Row} */ { name }) => {
+    const query = /^[a-z_:][\w:]*$/i.test(name) ? name : `{${JSON.stringify(name)}}`;
+    return h("a", { href: addressOf("explore", { query, view: "table" }) }, name);
+  };
+  return h(
+    "div",
+    { class: "columns" },
+    top(data.seriesCountByMetricName, "Metric", "Series", metric),
+    top(data.labelValueCountByLabelName, "Label", "Values"),
+    top(data.seriesCountByLabelValuePair, "Label and value", "Series"),
+  );
+}
+
+/** @type {(health: string) => HTMLElement} */
+const healthBadge = (health) => badge(health, ["up", "ok"].includes(health) ? "good" : health === "unknown" ? "plain" : "bad");
+/** @type {(rows: Row[], isBad: (row: Row) => unknown) => Row[]} */
+const badFirst = (rows, isBad) => rows.toSorted((a, b) => Number(!isBad(a)) - Number(!isBad(b)));
+
+/** @param {{ activeTargets: Row[] }} data */
+function targets({ activeTargets: all }) {
+  if (!all.length) return notice("This server scrapes nothing itself. To have it do so, start it with --scrape-config prometheus.yml.");
+  return table(badFirst(all, (row) => row.health === "down"), [
+    ["Target", (row) => h("span", {}, row.scrapeUrl, row.lastError && h("small", { class: "fault" }, row.lastError))],
+    ["State", (row) => healthBadge(row.health)],
+    ["Job", (row) => row.scrapePool],
+    ["Last scrape", (row) => moment(row.lastScrape), "whole"],
+    ["Took", (row) => duration(1000 * row.lastScrapeDuration), "number"],
+  ]);
+}
+
+/** @param {{ groups: Row[] }} data */
+function rules({ groups }) {
+  const all = groups.flatMap((group) => group.rules.map((/** @type {Row} */ rule) => ({ ...rule, group: group.name })));
+  if (!all.length) return notice("No rules. Start the server with --rules FILE to load Prometheus' rule files.");
+  const name = (/** @type {Row} */ row) =>
+    h("span", {}, h("a", { href: addressOf("explore", { query: row.query }) }, row.name), row.lastError && h("small", { class: "fault" }, row.lastError));
+  return table(badFirst(all, (row) => row.lastError), [
+    ["Rule", name],
+    ["Group", (row) => row.group],
+    ["Health", (row) => healthBadge(row.health)],
+    ["Took", (row) => duration(1000 * row.evaluationTime), "number"],
+  ], 5);
+}
+
+/** @param {{ alerts: Row[] }} data */
+function alerts({ alerts: all }) {
+  if (!all.length) return notice("No alert is pending or firing.");
+  const name = (/** @type {Row} */ { labels: { alertname, ...labels }, annotations }) =>
+    h("span", {}, alertname, h("small", {}, annotations.summary ?? seriesName(labels)));
+  return table(badFirst(all, (row) => row.state === "firing"), [
+    ["Alert", name],
+    ["State", (row) => badge(row.state, row.state === "firing" ? "bad" : "warn")],
+    ["Since", (row) => moment(row.activeAt), "whole"],
+  ], 5);
+}
+
+/**
+ * Keeps itself up to date.
+ * @param {HTMLElement} body
+ * @param {AbortSignal} signal
+ */
+async function runningQueries(body, signal) {
+  const cancel = async (/** @type {string} */ id) => {
+    await send(`admin/queries/${id}`, signal, undefined, "DELETE").then(
+      () => toast("Cancelled."),
+      (error) => toast(error.message),
+    );
+    await show().catch(stale);
+  };
+  const caller = (/** @type {Row} */ { caller: { user, token, forwarded_for: forwarded, address, agent } }) =>
+    h("span", { title: agent ?? undefined }, user ?? token, h("small", {}, forwarded ?? address));
+  const show = async () => {
+    /** @type {Row[]} */
+    const all = (await call("admin/queries", signal)).data;
+    const focused = body.querySelector(":focus")?.id;
+    const list = table(all, [
+      ["Query", ({ language, query }) => h("a", { class: "clamped", href: addressOf("explore", { language, query }) }, query), "code"],
+      ["Caller", caller, "whole"],
+      ["For", (row) => duration(1000 * row.seconds), "number"],
+      ["", ({ id }) => h("button", { type: "button", id: `cancel-${id}`, click: () => cancel(id) }, "Cancel"), "number"],
+    ], 100);
+    fill(body, all.length ? list : notice("No query is running."));
+    if (focused) document.getElementById(focused)?.focus();
+  };
+  const stale = (/** @type {unknown} */ error) => {
+    if (!(error instanceof ApiError)) throw error;
+    fill(body, notice(error.message, " Asking again shortly."));
+  };
+  const poll = async () => {
+    if (signal.aborted) return;
+    await show().catch(stale);
+    setTimeout(poll, POLL_PERIOD);
+  };
+  await show();
+  setTimeout(poll, POLL_PERIOD);
+}
