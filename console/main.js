@@ -31,9 +31,15 @@ async function content(signal) {
   const { page, params } = current();
   header.update(workspaces);
   const usage = workspaces.find(({ id }) => id === workspace())?.usage;
-  if (!workspaces.length) return signIn("This token may not read any workspace. Give one with the read or admin role.");
-  if (!usage) return message("No such workspace", `There is no workspace “${workspace()}” that you may read. Choose one above.`);
-  if (!Object.hasOwn(PAGES, page)) return message("No such page", h("a", { href: "#/fleet" }, "Go to the fleet"));
+  if (!workspaces.length)
+    return signIn("This token may not read any workspace. Give one with the read or admin role.");
+  if (!usage)
+    return message(
+      "No such workspace",
+      `There is no workspace “${workspace()}” that you may read. Choose one above.`,
+    );
+  if (!Object.hasOwn(PAGES, page))
+    return message("No such page", h("a", { href: "#/fleet" }, "Go to the fleet"));
   if (page === "fleet" && !usage.active_series && !usage.stored_samples) {
     const { data: names } = await call("labels", signal, { limit: 1 });
     if (!names.length) return emptyServer(signal);
@@ -67,7 +73,9 @@ async function draw() {
   document.title = `${heading?.textContent ?? "Error"} · Luciola`;
   if (place !== shown) {
     scrollTo(0, 0);
-    /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]") ?? (shown ? heading : null))?.focus();
+    /** @type {HTMLElement | null} */ (
+      main.querySelector("[autofocus]") ?? (shown ? heading : null)
+    )?.focus();
   }
   shown = place;
 }

@@ -31,7 +31,11 @@ export function shell(main) {
 
   const tabs = Object.entries(TABS).map(([page, caption]) => ({ page, link: h("a", {}, caption) }));
   const nav = h("nav", { "aria-label": "Pages" }, ...tabs.map(({ link }) => link));
-  const switcher = h("select", { "aria-label": "Workspace", change: () => go(changed({ workspace: switcher.value })) });
+  /** @type {HTMLSelectElement} */
+  const switcher = h("select", {
+    "aria-label": "Workspace",
+    change: () => go(changed({ workspace: switcher.value })),
+  });
   const picker = timePicker();
   const leave = h("button", { type: "button", click: signOut }, "Sign out");
   const element = h(

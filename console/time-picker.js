@@ -37,7 +37,15 @@ function rangeDialog(shown) {
     h("button", { type: "button", click: () => dialog.close() }, "Cancel"),
     h("button", { class: "primary" }, "Apply"),
   );
-  const form = h("form", { method: "dialog", submit }, h("label", {}, "From (UTC)", from), h("label", {}, "To (UTC)", to), fault, actions);
+  const form = h(
+    "form",
+    { method: "dialog", submit },
+    h("label", {}, "From (UTC)", from),
+    h("label", {}, "To (UTC)", to),
+    fault,
+    actions,
+  );
+  /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { "aria-label": "Choose times" }, form);
   const open = () => {
     [from.value, to.value] = [shown().start, shown().end].map((time) => iso(time).slice(0, 19));
@@ -64,7 +72,11 @@ export function timePicker() {
     record(pinned(range));
     show(range);
     const isCopied = await copy(location.href);
-    toast(isCopied ? "Copied a link to these exact times." : "The address bar now has a link to these exact times.");
+    toast(
+      isCopied
+        ? "Copied a link to these exact times."
+        : "The address bar now has a link to these exact times.",
+    );
   };
   const { dialog, open } = rangeDialog(() => range);
   const change = () => {
@@ -72,6 +84,7 @@ export function timePicker() {
     show(range);
     open();
   };
+  /** @type {HTMLSelectElement} */
   const select = h("select", { "aria-label": "Time range", change });
   const element = h(
     "div",
@@ -93,11 +106,14 @@ export function timePicker() {
     const isPreset = Object.hasOwn(PRESETS, preset);
     const own = isPreset ? {} : { "": `${moment(range.start)} – ${moment(range.end)}` };
     const options = Object.entries({ ...own, ...PRESETS, custom: "Choose times…" });
-    fill(select, ...options.map(([value, caption]) => h("option", { value }, caption))).value = isPreset ? preset : "";
+    fill(select, ...options.map(([value, caption]) => h("option", { value }, caption))).value = isPreset
+      ? preset
+      : "";
   }
 
   addEventListener("keydown", (event) => {
-    const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+    const isTyping =
+      event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
     const isPlain = !event.metaKey && (!event.ctrlKey || event.altKey);
     if (!isTyping && isPlain && !element.hidden && Object.hasOwn(keys, event.key)) keys[event.key]();
   });

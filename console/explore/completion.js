@@ -18,7 +18,10 @@ const PROMQL_STRING = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/g;
  */
 function narrowed(options, typed, caret) {
   const placeIn = (/** @type {Option} */ { text }) => text.toLowerCase().indexOf(typed.toLowerCase());
-  const fitting = [...options.filter((option) => placeIn(option) === 0), ...options.filter((option) => placeIn(option) > 0)];
+  const fitting = [
+    ...options.filter((option) => placeIn(option) === 0),
+    ...options.filter((option) => placeIn(option) > 0),
+  ];
   return { from: caret - typed.length, options: fitting.slice(0, MOST_OPTIONS) };
 }
 
@@ -45,7 +48,12 @@ export function completePromql({ start, end }, signal) {
   const names = (route, metric) =>
     remembered(`${route} ${metric}`, async () => {
       const only = metric ? { "match[]": `{__name__="${metric}"}` } : undefined;
-      const { data } = await call(route, signal, { start: start / 1000, end: end / 1000, limit: MOST_NAMES, ...only });
+      const { data } = await call(route, signal, {
+        start: start / 1000,
+        end: end / 1000,
+        limit: MOST_NAMES,
+        ...only,
+      });
       return data.filter((/** @type {string} */ name) => name !== "__name__");
     });
   const label = (/** @type {string} */ name) => (/^[a-z_]\w*$/i.test(name) ? name : JSON.stringify(name));
@@ -57,7 +65,10 @@ export function completePromql({ start, end }, signal) {
     const [, name, quote, value] = /(\w+)\s*(?:=~?|!=|!~)\s*(["'])([^"']*)$/.exec(selector ?? "") ?? [];
     if (name) {
       const escaped = (/** @type {string} */ own) => JSON.stringify(own).slice(1, -1);
-      const closed = (/** @type {string} */ own) => (quote === "'" ? escaped(own).replace(/\\"|'/g, (mark) => (mark === "'" ? "\\'" : '"')) : escaped(own)) + (text[caret] === quote ? "" : quote);
+      const closed = (/** @type {string} */ own) =>
+        (quote === "'"
+          ? escaped(own).replace(/\\"|'/g, (mark) => (mark === "'" ? "\\'" : '"'))
+          : escaped(own)) + (text[caret] === quote ? "" : quote);
       return narrowed(offered(await names(`label/${name}/values`, metric), "value", closed), value, caret);
     }
     const typed = /[\w:]*$/.exec(before)?.[0] ?? "";
@@ -65,24 +76,42 @@ export function completePromql({ start, end }, signal) {
     if (selector || /\b(by|without|on|ignoring|group_left|group_right)\s*\([^)]*$/i.test(before)) {
       return narrowed(offered(await names("labels", metric), "label", label), typed, caret);
     }
-    const metrics = offered(await names("label/__name__/values"), "metric", (own) => (/^[a-z_:][\w:]*$/i.test(own) ? own : `{${JSON.stringify(own)}}`));
-    return narrowed([...metrics, ...offered(PROMQL_WORDS, "keyword"), ...offered(PROMQL_FUNCTIONS, "function", opened)], typed, caret);
+    const metrics = offered(await names("label/__name__/values"), "metric", (own) =>
+      /^[a-z_:][\w:]*$/i.test(own) ? own : `{${JSON.stringify(own)}}`,
+    );
+    return narrowed(
+      [...metrics, ...offered(PROMQL_WORDS, "keyword"), ...offered(PROMQL_FUNCTIONS, "function", opened)],
+      typed,
+      caret,
+    );
   };
 }
 
 /** @type {Completer} */
 export function completeSql(_, signal) {
   const remembered = remembering();
-  const identifier = (/** @type {string} */ name) => (/^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+  const identifier = (/** @type {string} */ name) =>
+    /^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
   const tables = () =>
     remembered("", async () => {
-      const { rows } = await sql("SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = 'public'", signal);
-      return rows.map(({ table_name: text, table_type: type }) => (type === "VIEW" ? { text, kind: "view", insert: `${text}()` } : { text, kind: "table", insert: identifier(text) }));
+      const { rows } = await sql(
+        "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = 'public'",
+        signal,
+      );
+      return rows.map(({ table_name: text, table_type: type }) =>
+        type === "VIEW"
+          ? { text, kind: "view", insert: `${text}()` }
+          : { text, kind: "table", insert: identifier(text) },
+      );
     });
   const columnsOf = (/** @type {Option} */ { text }) =>
     remembered(text, async () => {
       const { rows } = await sql(`DESCRIBE ${identifier(text)}`, signal);
-      return offered(rows.map((row) => row.column_name), "column", identifier);
+      return offered(
+        rows.map((row) => row.column_name),
+        "column",
+        identifier,
+      );
     });
 
   return async (text, caret) => {
@@ -93,9 +122,19 @@ export function completeSql(_, signal) {
     if (/\b(from|join|describe)\s+\w*$/i.test(before)) {
       return narrowed([...known, ...offered(SQL_TABLE_FUNCTIONS, "function", opened)], typed, caret);
     }
-    const named = new Set([...text.matchAll(/\b(?:from|join)\s+(?:"([^"]+)"|(\w+))/gi)].map((found) => (found[1] ?? found[2]).toLowerCase()));
-    const lists = await Promise.all(known.filter((table) => named.has(table.text.toLowerCase())).map(columnsOf));
+    const named = new Set(
+      [...text.matchAll(/\b(?:from|join)\s+(?:"([^"]+)"|(\w+))/gi)].map((found) =>
+        (found[1] ?? found[2]).toLowerCase(),
+      ),
+    );
+    const lists = await Promise.all(
+      known.filter((table) => named.has(table.text.toLowerCase())).map(columnsOf),
+    );
     const columns = new Map(lists.flat().map((column) => [column.text, column])).values();
-    return narrowed([...columns, ...offered(SQL_WORDS, "keyword"), ...offered(SQL_FUNCTIONS, "function", opened)], typed, caret);
+    return narrowed(
+      [...columns, ...offered(SQL_WORDS, "keyword"), ...offered(SQL_FUNCTIONS, "function", opened)],
+      typed,
+      caret,
+    );
   };
 }

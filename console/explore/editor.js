@@ -44,7 +44,12 @@ export function editor({ text, label, placeholder, entersLines, complete, run })
     area.ariaInvalid = `${offset !== undefined}`;
     if (offset === undefined) return fill(copy, `${value} `);
     const word = /^([\w:.]+|[^\n])?/u.exec(value.slice(offset))?.[0] ?? "";
-    return fill(copy, value.slice(0, offset), h("mark", {}, word || " "), `${value.slice(offset + word.length)} `);
+    return fill(
+      copy,
+      value.slice(0, offset),
+      h("mark", {}, word || " "),
+      `${value.slice(offset + word.length)} `,
+    );
   }
 
   function close() {
@@ -67,7 +72,12 @@ export function editor({ text, label, placeholder, entersLines, complete, run })
         event.preventDefault();
         accept(place);
       };
-      return h("li", { id: `completion-${place}`, role: "option", mousedown }, h("span", {}, option.text), h("small", {}, option.kind));
+      return h(
+        "li",
+        { id: `completion-${place}`, role: "option", mousedown },
+        h("span", {}, option.text),
+        h("small", {}, option.kind),
+      );
     };
     fill(list, ...options.map(item)).hidden = !options.length;
     const anchor = h("span", {}, " ");

@@ -33,7 +33,10 @@ const MOST_SERIES = 100;
 const MOST_ROWS = 10_000;
 
 /** @type {(warning: string) => string} */
-const explained = (warning) => (warning === "results truncated due to limit" ? "There is more than is shown here. The CSV has it all." : warning);
+const explained = (warning) =>
+  warning === "results truncated due to limit"
+    ? "There is more than is shown here. The CSV has it all."
+    : warning;
 /** @type {(value: unknown) => number | null} */
 const finite = (value) => (value !== null && Number.isFinite(Number(value)) ? Number(value) : null);
 
@@ -68,7 +71,12 @@ function steps(range) {
  */
 async function evaluate(query, range, overTime, signal, limit) {
   const when = overTime ? steps(range) : { time: range.end / 1000 };
-  const reply = await call(overTime ? "query_range" : "query", signal, { query, ...when, limit, stats: "all" });
+  const reply = await call(overTime ? "query_range" : "query", signal, {
+    query,
+    ...when,
+    limit,
+    stats: "all",
+  });
   const { resultType, result } = reply.data;
   /** @type {Row[]} */
   const series = ["scalar", "string"].includes(resultType) ? [{ metric: {}, value: result }] : result;
@@ -81,8 +89,14 @@ async function evaluate(query, range, overTime, signal, limit) {
 
 /** @param {Awaited<ReturnType<typeof evaluate>>["all"]} all */
 function tabulate(all) {
-  const labels = [...new Set(all.flatMap(({ metric }) => Object.keys(metric)))].sort((a, b) => Number(b === "__name__") - Number(a === "__name__"));
-  const columns = [{ name: "time", type: "timestamp" }, { name: "value", type: "double" }, ...labels.map((name) => ({ name, type: "text" }))];
+  const labels = [...new Set(all.flatMap(({ metric }) => Object.keys(metric)))].sort(
+    (a, b) => Number(b === "__name__") - Number(a === "__name__"),
+  );
+  const columns = [
+    { name: "time", type: "timestamp" },
+    { name: "value", type: "double" },
+    ...labels.map((name) => ({ name, type: "text" })),
+  ];
   const rows = all.flatMap(({ metric, points }) => {
     const own = labels.map((name) => (Object.hasOwn(metric, name) ? metric[name] : null));
     return points.map(([time, value]) => [iso(Math.round(1000 * time)), value, ...own]);
@@ -97,7 +111,9 @@ function tabulate(all) {
 function csvCell(cell) {
   const text = cell === null ? "" : typeof cell === "object" ? JSON.stringify(cell) : `${cell}`;
   const isFormula = /^ *[=+\-@\t\r]/.test(text) && !/^[+-](Inf|[\d.]+(e[+-]?\d+)?)$/.test(text);
-  return isFormula || /[,;"\t\n\r]/.test(text) ? `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"` : text;
+  return isFormula || /[,;"\t\n\r]/.test(text)
+    ? `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`
+    : text;
 }
 
 /** @type {Language} */
@@ -110,10 +126,19 @@ export const promql = {
     "Targets that are up": "sum by (job) (up)",
   },
   async run(query, range, overTime, signal) {
-    const { data, all, warnings = [], infos = [] } = await evaluate(query, range, overTime, signal, overTime ? MOST_SERIES : MOST_ROWS);
+    const {
+      data,
+      all,
+      warnings = [],
+      infos = [],
+    } = await evaluate(query, range, overTime, signal, overTime ? MOST_SERIES : MOST_ROWS);
     /** @type {Series[]} */
-    const series = all.map(({ metric, points }) => ({ name: seriesName(metric), points: points.map(([time, value]) => [1000 * time, finite(value)]) }));
-    const hasHistograms = overTime && all.some(({ points }) => points.some(([, value]) => typeof value === "object"));
+    const series = all.map(({ metric, points }) => ({
+      name: seriesName(metric),
+      points: points.map(([time, value]) => [1000 * time, finite(value)]),
+    }));
+    const hasHistograms =
+      overTime && all.some(({ points }) => points.some(([, value]) => typeof value === "object"));
     const advice = hasHistograms ? ["Histograms are not drawn: wrap the query in histogram_quantile."] : [];
     return {
       ...(overTime ? { columns: [], rows: [] } : tabulate(all)),
@@ -127,11 +152,14 @@ export const promql = {
   },
   async csv(query, range, overTime, signal) {
     const { columns, rows } = tabulate((await evaluate(query, range, overTime, signal, 0)).all);
-    const lines = [columns.map(({ name }) => name), ...rows].map((cells) => `${cells.map(csvCell).join(",")}\n`);
+    const lines = [columns.map(({ name }) => name), ...rows].map(
+      (cells) => `${cells.map(csvCell).join(",")}\n`,
+    );
     return new Blob(lines, { type: "text/csv" });
   },
   plan: async (query, range, signal) => (await call("explain", signal, { query, ...steps(range) })).data.plan,
-  placeOf: (error, query) => offsetOf(query, /(\d+):(\d+): parse error/.exec(error), (character) => new Blob([character]).size),
+  placeOf: (error, query) =>
+    offsetOf(query, /(\d+):(\d+): parse error/.exec(error), (character) => new Blob([character]).size),
 };
 
 /**
@@ -141,12 +169,18 @@ export const promql = {
  * @returns {Series[]}
  */
 function seriesOf(columns, rows) {
-  const placesOf = (/** @type {string[]} */ ...types) => columns.flatMap(({ type }, place) => (types.includes(type) ? [place] : []));
-  const [[time], numbers, texts] = [placesOf("timestamp", "date"), placesOf("double", "integer", "decimal"), placesOf("text", "boolean", "map")];
+  const placesOf = (/** @type {string[]} */ ...types) =>
+    columns.flatMap(({ type }, place) => (types.includes(type) ? [place] : []));
+  const [[time], numbers, texts] = [
+    placesOf("timestamp", "date"),
+    placesOf("double", "integer", "decimal"),
+    placesOf("text", "boolean", "map"),
+  ];
   if (time === undefined) return [];
   const timeOf = (/** @type {unknown[]} */ row) => Date.parse(`${row[time]}`);
   const timed = rows.filter((row) => !Number.isNaN(timeOf(row))).sort((a, b) => timeOf(a) - timeOf(b));
-  const nameOf = (/** @type {unknown[]} */ row) => texts.map((place) => `${columns[place].name}=${JSON.stringify(row[place])}`).join(", ");
+  const nameOf = (/** @type {unknown[]} */ row) =>
+    texts.map((place) => `${columns[place].name}=${JSON.stringify(row[place])}`).join(", ");
   return [...Map.groupBy(timed, nameOf)].flatMap(([name, own]) =>
     numbers.map((place) => ({
       name: name ? `${columns[place].name}{${name}}` : columns[place].name,
@@ -167,7 +201,10 @@ export const sql = {
   async run(query, _, overTime, signal) {
     const { data, warnings = [] } = await call("sql", signal, { query, limit: MOST_ROWS, stats: "all" });
     const series = overTime ? seriesOf(data.columns, data.rows) : [];
-    const cut = series.length > MOST_SERIES ? [`Only ${MOST_SERIES} of ${counted(series.length, "series", "series")} are drawn.`] : [];
+    const cut =
+      series.length > MOST_SERIES
+        ? [`Only ${MOST_SERIES} of ${counted(series.length, "series", "series")} are drawn.`]
+        : [];
     return {
       columns: data.columns,
       rows: data.rows,
@@ -180,7 +217,9 @@ export const sql = {
   },
   csv: async (query, _, __, signal) => (await send("sql", signal, { query, format: "csv" })).blob(),
   async plan(query, _, signal) {
-    const { data } = await call("sql", signal, { query: /^\s*explain\b/i.test(query) ? query : `EXPLAIN ${query}` });
+    const { data } = await call("sql", signal, {
+      query: /^\s*explain\b/i.test(query) ? query : `EXPLAIN ${query}`,
+    });
     return data.rows.map((/** @type {string[]} */ cells) => cells.join("\n")).join("\n\n");
   },
   placeOf: (error, query) => offsetOf(query, /^line (\d+), column (\d+)/.exec(error), () => 1),

@@ -14,7 +14,12 @@ import { table } from "../lib/table.js";
  */
 export async function graph({ series, range, step }, body, signal) {
   if (!series.length) {
-    fill(body, notice("A graph needs a column of times and one of numbers. Group by date_bin(INTERVAL '1 hour', time), or choose the table."));
+    fill(
+      body,
+      notice(
+        "A graph needs a column of times and one of numbers. Group by date_bin(INTERVAL '1 hour', time), or choose the table.",
+      ),
+    );
     return;
   }
   const tint = (/** @type {number} */ place) => PALETTE[place % PALETTE.length];
@@ -23,14 +28,26 @@ export async function graph({ series, range, step }, body, signal) {
     meta: literal(name).replaceAll(", ", ",<br>"),
     hovertemplate: "<b>%{y}</b> at %{x}<br>%{meta}<extra></extra>",
   }));
-  const area = await plot(body, signal, "The result over time", traces, {
-    height: 360,
-    hovermode: "closest",
-    hoverdistance: 60,
-    xaxis: range ? timeAxis(range) : { ...timeAxis({ start: 0, end: 1 }), autorange: true },
-    yaxis: { ...valueAxis(""), hoverformat: ",.6~g" },
-  }, !range);
-  body.append(legend(area, series.map(({ name }, place) => [name, tint(place)])));
+  const area = await plot(
+    body,
+    signal,
+    "The result over time",
+    traces,
+    {
+      height: 360,
+      hovermode: "closest",
+      hoverdistance: 60,
+      xaxis: range ? timeAxis(range) : { ...timeAxis({ start: 0, end: 1 }), autorange: true },
+      yaxis: { ...valueAxis(""), hoverformat: ",.6~g" },
+    },
+    !range,
+  );
+  body.append(
+    legend(
+      area,
+      series.map(({ name }, place) => [name, tint(place)]),
+    ),
+  );
 }
 
 /**
@@ -43,5 +60,13 @@ export function grid({ columns, rows }) {
     return typeof cell === "object" ? JSON.stringify(cell) : `${cell}`;
   };
   const isNumber = (/** @type {string} */ type) => ["double", "integer", "decimal"].includes(type);
-  return table(rows, columns.map(({ name, type }, place) => [name, (row) => show(row[place]), isNumber(type) ? "number" : "whole"]), 100);
+  return table(
+    rows,
+    columns.map(({ name, type }, place) => [
+      name,
+      (row) => show(row[place]),
+      isNumber(type) ? "number" : "whole",
+    ]),
+    100,
+  );
 }

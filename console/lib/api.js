@@ -39,7 +39,10 @@ export function keepToken(secret, outlastsTab = false) {
  * @param {string} [method]
  */
 export async function send(route, signal, form, method = form ? "POST" : "GET") {
-  const headers = new Headers({ "X-Requested-With": "console", "X-Scope-OrgID": encodeURIComponent(workspace()) });
+  const headers = new Headers({
+    "X-Requested-With": "console",
+    "X-Scope-OrgID": encodeURIComponent(workspace()),
+  });
   if (token()) headers.set("Authorization", `Bearer ${token()}`);
   const body = form && new URLSearchParams(Object.entries(form).map(([name, value]) => [name, `${value}`]));
   const response = await fetch(`api/v1/${route}`, { method, headers, body, signal }).catch(() => {

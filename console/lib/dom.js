@@ -13,7 +13,8 @@ export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
-    else if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : `${value}`);
+    else if (value !== undefined && value !== false)
+      element.setAttribute(name, value === true ? "" : `${value}`);
   }
   return fill(element, ...children);
 }
@@ -33,20 +34,27 @@ const ICONS = {
   later: "m6 3 5 5-5 5",
   wider: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9M10.5 10.5 14 14M5 7h4",
   refresh: "M13.5 8a5.5 5.5 0 1 1-1.8-4.1M12.5 1.5v3h-3",
-  share: "m6.5 9.5 3-3M7 4.5l1.3-1.3a3.2 3.2 0 0 1 4.5 4.5L11.5 9M9 11.5l-1.3 1.3a3.2 3.2 0 0 1-4.5-4.5L4.5 7",
+  share:
+    "m6.5 9.5 3-3M7 4.5l1.3-1.3a3.2 3.2 0 0 1 4.5 4.5L11.5 9M9 11.5l-1.3 1.3a3.2 3.2 0 0 1-4.5-4.5L4.5 7",
   theme: "M13.5 9.5A6 6 0 0 1 6.5 2.5a6 6 0 1 0 7 7",
 };
 
 /**
- * @param {keyof ICONS} name
+ * @param {keyof typeof ICONS} name
  * @param {string} label
  * @param {() => unknown} click
  */
 export function iconButton(name, label, click) {
-  const [icon, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const [icon, path] = ["svg", "path"].map((tag) =>
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
   icon.setAttribute("viewBox", "0 0 16 16");
   path.setAttribute("d", ICONS[name]);
-  return h("button", { type: "button", class: "icon", title: label, "aria-label": label, click }, fill(icon, path));
+  return h(
+    "button",
+    { type: "button", class: "icon", title: label, "aria-label": label, click },
+    fill(icon, path),
+  );
 }
 
 /**

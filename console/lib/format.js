@@ -3,8 +3,17 @@
 import { DAY, HOUR, MINUTE, iso } from "./time.js";
 
 const NONE = "–";
-const DIGITS = [0, 1, 2].map((most) => new Intl.NumberFormat("en", { minimumFractionDigits: most, maximumFractionDigits: most }));
-const MOMENT = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone: "UTC" });
+const DIGITS = [0, 1, 2].map(
+  (most) => new Intl.NumberFormat("en", { minimumFractionDigits: most, maximumFractionDigits: most }),
+);
+const MOMENT = new Intl.DateTimeFormat("en", {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  hourCycle: "h23",
+  timeZone: "UTC",
+});
 
 /**
  * @param {number | null | undefined} value

@@ -41,7 +41,12 @@ export function panel(visit, { title, hint, width = 12, height, options, load, q
     });
   show(chosen);
   const heading = h("div", {}, h("h2", {}, title), hint && h("p", {}, hint));
-  return h("section", { class: "panel", "aria-label": title, style: `--width: ${width}` }, h("header", {}, heading, switches, explore), body);
+  return h(
+    "section",
+    { class: "panel", "aria-label": title, style: `--width: ${width}` },
+    h("header", {}, heading, switches, explore),
+    body,
+  );
 }
 
 /**
@@ -55,7 +60,8 @@ export function panel(visit, { title, hint, width = 12, height, options, load, q
  * }} spec `draw` gives the content, or promises to fill `body` itself.
  */
 export function sqlPanel(visit, { statement, empty, draw, failed, ...frame }) {
-  const text = (/** @type {string} */ option) => (typeof statement === "string" ? statement : statement(option));
+  const text = (/** @type {string} */ option) =>
+    typeof statement === "string" ? statement : statement(option);
   /** @type {Load} */
   const load = async (body, signal, option) => {
     const { rows, warnings } = await sql(text(option), signal).catch((error) => {
@@ -88,7 +94,11 @@ export function loader(body, left, height = 96) {
     try {
       await load(signal);
     } catch (error) {
-      if (!signal.aborted) fill(body, failure(error, () => reload(load)));
+      if (!signal.aborted)
+        fill(
+          body,
+          failure(error, () => reload(load)),
+        );
     }
     if (!signal.aborted) body.ariaBusy = "false";
   };
@@ -103,7 +113,11 @@ export function notice(...children) {
 /** @param {string[]} warnings */
 export function notes(warnings) {
   const distinct = [...new Set(warnings)];
-  return h("ul", { class: "notes", hidden: !distinct.length }, ...distinct.map((warning) => h("li", {}, warning)));
+  return h(
+    "ul",
+    { class: "notes", hidden: !distinct.length },
+    ...distinct.map((warning) => h("li", {}, warning)),
+  );
 }
 
 /** @type {Record<number, string>} */
@@ -125,8 +139,18 @@ export function failure(error, retry) {
   const cause = h("p", { class: "cause" }, error instanceof Error ? error.message : `${error}`);
   if (lacksInput(error)) return notice(h("b", {}, "A metric for this is missing"), cause);
   if (status === 403) return notice(cause, h("p", {}, ADVICE[status]));
-  const again = h("button", { type: "button", click: status === 401 ? redraw : retry }, status === 401 ? "Sign in" : "Try again");
-  return h("div", { class: "notice failed", role: "alert" }, cause, ADVICE[status] && h("p", {}, ADVICE[status]), status !== 400 && again);
+  const again = h(
+    "button",
+    { type: "button", click: status === 401 ? redraw : retry },
+    status === 401 ? "Sign in" : "Try again",
+  );
+  return h(
+    "div",
+    { class: "notice failed", role: "alert" },
+    cause,
+    ADVICE[status] && h("p", {}, ADVICE[status]),
+    status !== 400 && again,
+  );
 }
 
 /**
@@ -137,5 +161,10 @@ export function failure(error, retry) {
  */
 export function page(title, subtitle, panels, aside) {
   const heading = h("div", {}, h("h1", { tabindex: -1 }, title), subtitle && h("p", {}, subtitle));
-  return h("div", {}, h("header", { class: "heading" }, heading, aside), h("div", { class: "panels" }, ...panels));
+  return h(
+    "div",
+    {},
+    h("header", { class: "heading" }, heading, aside),
+    h("div", { class: "panels" }, ...panels),
+  );
 }

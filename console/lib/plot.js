@@ -6,12 +6,21 @@ import { fill, h } from "./dom.js";
 import { iso, parseTime, pinned } from "./time.js";
 
 /** @typedef {typeof import("plotly.js")} Plotly */
-/** @typedef {Partial<import("plotly.js").Layout>} Layout */
-/** @typedef {Partial<import("plotly.js").LayoutAxis>} Axis */
+/** @typedef {Partial<import("plotly.js").Layout> & { yaxis?: Axis }} Layout */
+/** @typedef {Partial<import("plotly.js").LayoutAxis> & { ticklabelstandoff?: number }} Axis */
 /** @typedef {Partial<import("plotly.js").PlotData> & Record<string, unknown>} Trace */
 
 /** Told apart on light and dark. */
-export const PALETTE = ["#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#ec4899", "#06b6d4", "#84cc16", "#f97316"];
+export const PALETTE = [
+  "#3b82f6",
+  "#f59e0b",
+  "#10b981",
+  "#a855f7",
+  "#ec4899",
+  "#06b6d4",
+  "#84cc16",
+  "#f97316",
+];
 
 /** @type {Promise<Plotly> | undefined} */
 let library;
@@ -82,7 +91,16 @@ export function timeAxis({ start, end }) {
  */
 export function valueAxis(unit) {
   const gridcolor = colour("line");
-  return { fixedrange: true, gridcolor, zerolinecolor: gridcolor, ticksuffix: unit, nticks: 5, ticklabelstandoff: 6, exponentformat: "SI", separatethousands: true };
+  return {
+    fixedrange: true,
+    gridcolor,
+    zerolinecolor: gridcolor,
+    ticksuffix: unit,
+    nticks: 5,
+    ticklabelstandoff: 6,
+    exponentformat: "SI",
+    separatethousands: true,
+  };
 }
 
 /**
@@ -106,17 +124,35 @@ export async function plot(body, signal, description, traces, layout, zoomsAlone
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     showlegend: false,
-    hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("edge"), align: "left", namelength: 80, font: { ...font, size: 12, color: colour("text") } },
+    hoverlabel: {
+      bgcolor: colour("surface"),
+      bordercolor: colour("edge"),
+      align: "left",
+      namelength: 80,
+      font: { ...font, size: 12, color: colour("text") },
+    },
   };
   fill(body, area);
-  const drawn = await Plotly.newPlot(area, traces, { ...usual, ...layout }, { displayModeBar: false, doubleClick: zoomsAlone && "autosize", showTips: false, showAxisDragHandles: false });
+  const drawn = await Plotly.newPlot(
+    area,
+    traces,
+    { ...usual, ...layout },
+    {
+      displayModeBar: false,
+      doubleClick: zoomsAlone && "autosize",
+      showTips: false,
+      showAxisDragHandles: false,
+    },
+  );
   drawn.on("plotly_relayout", (change) => {
     const [from, to] = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-    if (from && to && !zoomsAlone) go(changed(pinned({ start: parseTime(`${from}`), end: parseTime(`${to}`) })));
+    if (from && to && !zoomsAlone)
+      go(changed(pinned({ start: parseTime(`${from}`), end: parseTime(`${to}`) })));
   });
   let width = area.clientWidth;
   const watcher = new ResizeObserver(() => {
-    if (area.clientWidth && area.clientWidth !== width) Plotly.relayout(area, { width: (width = area.clientWidth) });
+    if (area.clientWidth && area.clientWidth !== width)
+      Plotly.relayout(area, { width: (width = area.clientWidth) });
   });
   watcher.observe(area);
   signal.addEventListener("abort", () => {
@@ -139,7 +175,12 @@ export function legend(area, entries) {
       const visible = /** @type {any} */ (entries.map((_, other) => !isAlone || other === place));
       (await loadPlotly()).restyle(area, { visible });
     };
-    return h("button", { type: "button", "aria-pressed": "false", click }, h("i", { class: "dot", style: `background: ${tint}` }), name);
+    return h(
+      "button",
+      { type: "button", "aria-pressed": "false", click },
+      h("i", { class: "dot", style: `background: ${tint}` }),
+      name,
+    );
   });
   return h("div", { class: "legend" }, ...buttons);
 }
@@ -154,7 +195,8 @@ export function legend(area, entries) {
 export function line(points, step, tint) {
   /** @type {[string[], (number | null)[], number[]]} */
   const [x, y, size] = [[], [], []];
-  const isNear = (/** @type {number} */ a, /** @type {number} */ b) => points[b]?.[0] - points[a]?.[0] <= 1.5 * step;
+  const isNear = (/** @type {number} */ a, /** @type {number} */ b) =>
+    points[b]?.[0] - points[a]?.[0] <= 1.5 * step;
   points.forEach(([time, value], place) => {
     const [follows, goesOn] = [isNear(place - 1, place), isNear(place, place + 1)];
     x.push(axisTime(time));
@@ -167,7 +209,14 @@ export function line(points, step, tint) {
     }
   });
   const mode = size.some(Boolean) ? "lines+markers" : "lines";
-  return { type: "scatter", mode, x, y, line: { color: tint, width: 1.6 }, marker: { size, color: tint, opacity: 1, line: { width: 0 } } };
+  return {
+    type: "scatter",
+    mode,
+    x,
+    y,
+    line: { color: tint, width: 1.6 },
+    marker: { size, color: tint, opacity: 1, line: { width: 0 } },
+  };
 }
 
 /**
@@ -176,7 +225,9 @@ export function line(points, step, tint) {
  * @returns {Trace}
  */
 export function heat([zmin, zmax]) {
-  const colorscale = [0, 1, 2, 3].map((stop) => /** @type {[number, string]} */ ([stop / 3, colour(`heat-${stop}`)]));
+  const colorscale = [0, 1, 2, 3].map(
+    (stop) => /** @type {[number, string]} */ ([stop / 3, colour(`heat-${stop}`)]),
+  );
   return { type: "heatmap", colorscale, showscale: false, hoverongaps: false, zmin, zmax };
 }
 

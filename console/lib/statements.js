@@ -22,7 +22,9 @@ export const gpuHoursOverTime = (range, step) => `SELECT time, team, gpus
 FROM gpu_hours_over_time(${during(range)}, ${interval(step)})`;
 
 /** @type {(range: Range) => string} */
-export const waste = (range) => `SELECT team, training_job, sum(idle_hours) AS idle_hours, sum(hours) AS hours,
+export const waste = (
+  range,
+) => `SELECT team, training_job, sum(idle_hours) AS idle_hours, sum(hours) AS hours,
   min(first_time) AS first_time, max(last_time) AS last_time
 FROM gpu_usage(${during(range)})
 WHERE training_job IS NOT NULL
@@ -30,11 +32,17 @@ GROUP BY team, training_job
 ORDER BY idle_hours DESC, hours DESC, team, training_job`;
 
 /** @type {(range: Range, job?: Job) => string} */
-export const stragglers = (range, job) => `SELECT * FROM stragglers(${during(range)})${job ? `\nWHERE ${isJob(job)}` : ""}
+export const stragglers = (
+  range,
+  job,
+) => `SELECT * FROM stragglers(${during(range)})${job ? `\nWHERE ${isJob(job)}` : ""}
 ORDER BY end_time DESC, mhz / job_mhz, node, gpu_index`;
 
 /** @type {(range: Range, job?: Job) => string} */
-export const hangs = (range, job) => `SELECT * FROM hung_jobs(${during(range)})${job ? `\nWHERE ${isJob(job)}` : ""}
+export const hangs = (
+  range,
+  job,
+) => `SELECT * FROM hung_jobs(${during(range)})${job ? `\nWHERE ${isJob(job)}` : ""}
 ORDER BY end_time DESC, gpus DESC, team, training_job`;
 
 /** @type {(range: Range) => string} */
@@ -59,7 +67,12 @@ export const jobReport = (range, job) => `SELECT * FROM job_report(${during(rang
 WHERE ${isJob(job)}`;
 
 /** @type {(range: Range, step: number, job: Job, signal: string) => string} */
-export const jobMean = (range, step, job, signal) => `SELECT date_bin(${interval(step)}, time) AS step, avg(value) AS ${signal}
+export const jobMean = (
+  range,
+  step,
+  job,
+  signal,
+) => `SELECT date_bin(${interval(step)}, time) AS step, avg(value) AS ${signal}
 FROM gpu_readings(${quoted(signal)}, ${during(range)})
 WHERE ${isJob(job)}
 GROUP BY step ORDER BY step`;
@@ -91,13 +104,21 @@ export const jobXids = (range, { team, job }) => `SELECT * FROM xid_triage(${dur
 WHERE strpos(', ' || jobs || ', ', ${quoted(`, ${team}/${job}, `)}) > 0`;
 
 /** @type {(range: Range, job: Job) => string} */
-export const jobNodes = (range, job) => `SELECT node, count(*) AS gpus, sum(hours) AS hours, sum(idle_hours) AS idle_hours
+export const jobNodes = (
+  range,
+  job,
+) => `SELECT node, count(*) AS gpus, sum(hours) AS hours, sum(idle_hours) AS idle_hours
 FROM gpu_usage(${during(range)})
 WHERE ${isJob(job)}
 GROUP BY node ORDER BY node`;
 
 /** @type {(range: Range, step: number, node: string, signal: string) => string} */
-export const nodeGpus = (range, step, node, signal) => `SELECT date_bin(${interval(step)}, time) AS step, gpu_index, gpu, avg(value) AS ${signal}
+export const nodeGpus = (
+  range,
+  step,
+  node,
+  signal,
+) => `SELECT date_bin(${interval(step)}, time) AS step, gpu_index, gpu, avg(value) AS ${signal}
 FROM gpu_readings(${quoted(signal)}, ${during(range)})
 WHERE node = ${quoted(node)}
 GROUP BY step, gpu_index, gpu ORDER BY step`;
@@ -111,7 +132,10 @@ export const nodeXids = (range, node) => `SELECT * FROM xid_triage(${during(rang
 WHERE node = ${quoted(node)}`;
 
 /** @type {(range: Range, node: string) => string} */
-export const nodeJobs = (range, node) => `SELECT team, training_job, min(first_time) AS first_time, max(last_time) AS last_time,
+export const nodeJobs = (
+  range,
+  node,
+) => `SELECT team, training_job, min(first_time) AS first_time, max(last_time) AS last_time,
   count(*) AS gpus, sum(hours) AS hours, sum(idle_hours) AS idle_hours
 FROM gpu_usage(${during(range)})
 WHERE node = ${quoted(node)} AND training_job IS NOT NULL

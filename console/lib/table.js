@@ -27,10 +27,18 @@ export function table(rows, columns, first = 10) {
       body.append(h("tr", {}, ...columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
     }
     const left = rows.length - body.rows.length;
-    fill(more, `Show ${number(Math.min(left, MORE))} more${left > MORE ? ` of ${number(left)}` : ""}`).hidden = !left;
+    fill(
+      more,
+      `Show ${number(Math.min(left, MORE))} more${left > MORE ? ` of ${number(left)}` : ""}`,
+    ).hidden = !left;
   };
   show(first);
-  return h("div", {}, h("div", { class: "scrolls" }, h("table", {}, h("thead", {}, h("tr", {}, ...headings)), body)), more);
+  return h(
+    "div",
+    {},
+    h("div", { class: "scrolls" }, h("table", {}, h("thead", {}, h("tr", {}, ...headings)), body)),
+    more,
+  );
 }
 
 /**
@@ -39,7 +47,12 @@ export function table(rows, columns, first = 10) {
  */
 export function figures(all) {
   const figure = (/** @type {(typeof all)[0]} */ [caption, value, remark, dot]) =>
-    h("div", {}, h("dt", {}, dot && h("i", { class: `dot ${dot}` }), caption), h("dd", {}, h("b", {}, value), remark && h("small", {}, remark)));
+    h(
+      "div",
+      {},
+      h("dt", {}, dot && h("i", { class: `dot ${dot}` }), caption),
+      h("dd", {}, h("b", {}, value), remark && h("small", {}, remark)),
+    );
   return h("dl", { class: "figures" }, ...all.map(figure));
 }
 

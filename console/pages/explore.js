@@ -11,8 +11,18 @@ import { promql, sql } from "../explore/languages.js";
 import { graph, grid } from "../explore/results.js";
 
 const LANGUAGES = {
-  promql: { caption: "PromQL", ...promql, complete: completePromql, views: { graph: "Graph", table: "Table", plan: "Plan" } },
-  sql: { caption: "SQL", ...sql, complete: completeSql, views: { table: "Table", graph: "Graph", plan: "Plan" } },
+  promql: {
+    caption: "PromQL",
+    ...promql,
+    complete: completePromql,
+    views: { graph: "Graph", table: "Table", plan: "Plan" },
+  },
+  sql: {
+    caption: "SQL",
+    ...sql,
+    complete: completeSql,
+    views: { table: "Table", graph: "Graph", plan: "Plan" },
+  },
 };
 
 /** What was typed in each language, kept while the user looks at the other. */
@@ -20,13 +30,20 @@ const drafts = { promql: "", sql: "" };
 
 /** @param {import("../lib/panel.js").Visit} visit */
 export function explore({ params, range, signal: left }) {
-  const name = /** @type {keyof LANGUAGES} */ (choice("language", LANGUAGES));
+  const name = /** @type {keyof typeof LANGUAGES} */ (choice("language", LANGUAGES));
   const language = LANGUAGES[name];
   const asked = params.get("query") ?? "";
   let view = choice("view", language.views);
 
   const run = () => go(changed({ query: field.text() }));
-  const field = editor({ text: asked, label: `${language.caption} query`, placeholder: language.placeholder, entersLines: name === "sql", complete: language.complete(range, left), run });
+  const field = editor({
+    text: asked,
+    label: `${language.caption} query`,
+    placeholder: language.placeholder,
+    entersLines: name === "sql",
+    complete: language.complete(range, left),
+    run,
+  });
   const [body, stats] = [h("div", { class: "body" }), h("span", { class: "muted", role: "status" })];
   const reload = loader(body, left, 360);
 
@@ -39,12 +56,14 @@ export function explore({ params, range, signal: left }) {
       return fill(body, h("pre", { tabindex: 0 }, await language.plan(asked, range, signal)));
     }
     const result = await language.run(asked, range, view === "graph", signal).catch((error) => {
-      if (error instanceof ApiError && error.status === 400) field.mark(language.placeOf(error.message, asked));
+      if (error instanceof ApiError && error.status === 400)
+        field.mark(language.placeOf(error.message, asked));
       throw error;
     });
     const scanned = result.samples === undefined ? [] : [`${counted(result.samples, "sample")} scanned`];
     fill(stats, [result.size, ...scanned, duration(performance.now() - began)].join(" · "));
-    if (!result.rows.length && !result.series.length) fill(body, notice("Nothing matches. Check the names and labels, or choose another time range."));
+    if (!result.rows.length && !result.series.length)
+      fill(body, notice("Nothing matches. Check the names and labels, or choose another time range."));
     else if (view === "graph") await graph(result, body, signal);
     else fill(body, grid(result));
     body.append(notes(result.warnings));
@@ -69,19 +88,39 @@ export function explore({ params, range, signal: left }) {
   });
   const languages = segments("Language", { promql: "PromQL", sql: "SQL" }, name, (other) => {
     drafts[name] = field.text();
-    go(changed({ language: other, query: drafts[/** @type {keyof LANGUAGES} */ (other)], view: null }));
+    go(
+      changed({ language: other, query: drafts[/** @type {keyof typeof LANGUAGES} */ (other)], view: null }),
+    );
   });
   const keys = `${name === "sql" ? "Ctrl+Enter" : "Enter"} runs. Ctrl+Space completes. ${language.timeHint}`;
   const question = h(
     "section",
     { class: "panel question", "aria-label": "Query" },
-    h("header", {}, languages, h("span", { class: "muted" }, keys), h("button", { type: "button", class: "primary", click: run }, "Run")),
+    h(
+      "header",
+      {},
+      languages,
+      h("span", { class: "muted" }, keys),
+      h("button", { type: "button", class: "primary", click: run }, "Run"),
+    ),
     field.element,
   );
-  const examples = Object.entries(language.examples).map(([caption, query]) => h("li", {}, h("a", { href: changed({ query }) }, caption), h("code", {}, query)));
+  const examples = Object.entries(language.examples).map(([caption, query]) =>
+    h("li", {}, h("a", { href: changed({ query }) }, caption), h("code", {}, query)),
+  );
   const answer = asked.trim()
-    ? h("section", { class: "panel answer", "aria-label": "Result" }, h("header", {}, views, stats, save), body)
-    : h("section", { class: "panel", "aria-label": "Examples" }, h("header", {}, h("h2", {}, "Type a query, or try one of these")), h("ul", { class: "examples" }, ...examples));
+    ? h(
+        "section",
+        { class: "panel answer", "aria-label": "Result" },
+        h("header", {}, views, stats, save),
+        body,
+      )
+    : h(
+        "section",
+        { class: "panel", "aria-label": "Examples" },
+        h("header", {}, h("h2", {}, "Type a query, or try one of these")),
+        h("ul", { class: "examples" }, ...examples),
+      );
   if (asked.trim()) reload(load);
   return page("Explore", null, [question, answer]);
 }

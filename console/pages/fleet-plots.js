@@ -4,7 +4,19 @@ import { go } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, naturally, number } from "../lib/format.js";
 import { gpuAddress, gpuName } from "../lib/links.js";
-import { PALETTE, axisTime, colour, extent, heat, heatKey, legend, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
+import {
+  PALETTE,
+  axisTime,
+  colour,
+  extent,
+  heat,
+  heatKey,
+  legend,
+  literal,
+  plot,
+  timeAxis,
+  valueAxis,
+} from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 
 /** @typedef {import("../lib/api.js").Row} Row */
@@ -20,7 +32,9 @@ import { SIGNALS } from "../lib/signals.js";
  */
 export async function teamsOverTime(rows, body, signal, range, step) {
   const steps = Math.ceil((Math.min(range.end, Date.now()) - range.start) / step);
-  const x = Array.from({ length: steps + 1 }, (_, place) => axisTime(Math.min(range.start + place * step, range.end)));
+  const x = Array.from({ length: steps + 1 }, (_, place) =>
+    axisTime(Math.min(range.start + place * step, range.end)),
+  );
   const levels = (/** @type {Row[]} */ own) => {
     const y = x.map(() => 0);
     for (const { time, gpus } of own) y[Math.round((Date.parse(time) - range.start) / step)] += gpus;
@@ -33,7 +47,11 @@ export async function teamsOverTime(rows, body, signal, range, step) {
   const rest = teams.splice(PALETTE.length);
   const layers = [
     ...teams.map(([name, own], place) => ({ name, own, tint: PALETTE[place] })),
-    { name: counted(rest.length, "other team"), own: rest.flatMap(([, own]) => own), tint: colour("no_data") },
+    {
+      name: counted(rest.length, "other team"),
+      own: rest.flatMap(([, own]) => own),
+      tint: colour("no_data"),
+    },
     { name: "unallocated", own: byTeam.get(null) ?? [], tint: colour("unallocated") },
   ].filter(({ own }) => own.length);
   /** @type {Trace[]} */
@@ -56,7 +74,12 @@ export async function teamsOverTime(rows, body, signal, range, step) {
     xaxis: timeAxis(range),
     yaxis: valueAxis(""),
   });
-  body.append(legend(area, layers.map(({ name, tint }) => [name, tint])));
+  body.append(
+    legend(
+      area,
+      layers.map(({ name, tint }) => [name, tint]),
+    ),
+  );
 }
 
 /**
@@ -81,9 +104,11 @@ export async function everyGpu(rows, body, signal, option) {
   const grid = Array.from({ length: height }, () => Array(columns).fill(null));
   nodes.forEach(([, gpus], place) => {
     gpus.sort((a, b) => naturally(`${a.gpu_index}`, `${b.gpu_index}`));
-    gpus.forEach((gpu, index) => (grid[Math.floor(place / columns) * bandHeight + index][place % columns] = gpu));
+    gpus.forEach(
+      (gpu, index) => (grid[Math.floor(place / columns) * bandHeight + index][place % columns] = gpu),
+    );
   });
-  /** @type {(of: (gpu: Row) => any) => any[][]} */
+  /** @type {(of: (gpu: Row) => unknown) => any} */
   const cells = (of) => grid.map((line) => line.map((gpu) => gpu && of(gpu)));
   const describe = (/** @type {Row} */ gpu) => {
     const reading = gpu.value === null ? "no reading" : number(gpu.value, digits, unit);
@@ -100,7 +125,12 @@ export async function everyGpu(rows, body, signal, option) {
   const blank = rows.length - values.length;
   if (blank) {
     const colorscale = [0, 1].map((stop) => /** @type {[number, string]} */ ([stop, colour("bad")]));
-    traces.push({ ...heat([0, 1]), ...shared, colorscale, z: cells((gpu) => (gpu.value === null ? 1 : null)) });
+    traces.push({
+      ...heat([0, 1]),
+      ...shared,
+      colorscale,
+      z: cells((gpu) => (gpu.value === null ? 1 : null)),
+    });
   }
   const area = await plot(body, signal, `${caption} of every GPU`, traces, {
     height: Math.max(24, height * cell),

@@ -32,7 +32,8 @@ export function fleet(visit) {
     empty: "No GPU reported in this range.",
     draw: (rows, body, _, signal) => teamsOverTime(rows, body, signal, range, step),
     failed: async (error) => {
-      if (lacksInput(error, "utilisation")) shown.replaceWith(await noGpus(visit, /** @type {Error} */ (error).message));
+      if (lacksInput(error, "utilisation"))
+        shown.replaceWith(await noGpus(visit, /** @type {Error} */ (error).message));
     },
   });
   const map = sqlPanel(visit, {
@@ -65,11 +66,15 @@ export function fleet(visit) {
     empty: "No job held a GPU. Jobs are known by their pod or Slurm labels: see docs/fleet.md.",
     draw: (rows) => {
       rows.forEach((row) => finder.offer(`${row.training_job} (${row.team})`, () => jobAddress(row)));
-      return table(rows, [
-        ["Job", jobLink],
-        ["Idle hours", (row) => number(row.idle_hours, 1), "number"],
-        ["Of its hours", (row) => percent(row.idle_hours / row.hours), "number"],
-      ], 3);
+      return table(
+        rows,
+        [
+          ["Job", jobLink],
+          ["Idle hours", (row) => number(row.idle_hours, 1), "number"],
+          ["Of its hours", (row) => percent(row.idle_hours / row.hours), "number"],
+        ],
+        3,
+      );
     },
   });
   const stragglers = sqlPanel(visit, {
@@ -79,11 +84,15 @@ export function fleet(visit) {
     statement: statements.stragglers(lastDay),
     empty: "No GPU lagged behind its job.",
     draw: (rows) =>
-      table(rows, [
-        ["Job", (row) => h("span", {}, jobLink(row), spell(row))],
-        ["GPU", gpuLink],
-        ["Clock", (row) => badge(`−${percent(1 - row.mhz / row.job_mhz)}`, "bad"), "number"],
-      ], 3),
+      table(
+        rows,
+        [
+          ["Job", (row) => h("span", {}, jobLink(row), spell(row))],
+          ["GPU", gpuLink],
+          ["Clock", (row) => badge(`−${percent(1 - row.mhz / row.job_mhz)}`, "bad"), "number"],
+        ],
+        3,
+      ),
   });
   const hangs = sqlPanel(visit, {
     title: "Hung jobs",
@@ -92,10 +101,14 @@ export function fleet(visit) {
     statement: statements.hangs(lastDay),
     empty: "No job hung.",
     draw: (rows) =>
-      table(rows, [
-        ["Job", (row) => h("span", {}, jobLink(row), spell(row))],
-        ["GPUs", (row) => number(row.gpus), "number"],
-      ], 3),
+      table(
+        rows,
+        [
+          ["Job", (row) => h("span", {}, jobLink(row), spell(row))],
+          ["GPUs", (row) => number(row.gpus), "number"],
+        ],
+        3,
+      ),
   });
   const faults = sqlPanel(visit, {
     title: "Open faults",
@@ -104,16 +117,34 @@ export function fleet(visit) {
     statement: statements.openFaults(range),
     empty: "No GPU has an open fault.",
     draw: (rows) =>
-      table(rows, [
-        ["GPU", gpuLink],
-        ["Problem", (row) => h("span", {}, row.problem, row.xid !== null && h("small", {}, `XID ${row.xid} since ${moment(row.since)}`))],
-        ["To do", (row) => row.action && badge(row.action, "bad")],
-      ], 5),
+      table(
+        rows,
+        [
+          ["GPU", gpuLink],
+          [
+            "Problem",
+            (row) =>
+              h(
+                "span",
+                {},
+                row.problem,
+                row.xid !== null && h("small", {}, `XID ${row.xid} since ${moment(row.since)}`),
+              ),
+          ],
+          ["To do", (row) => row.action && badge(row.action, "bad")],
+        ],
+        5,
+      ),
   });
   loadPlotly().catch(() => "each plot reports it");
 
   const subtitle = `${fullTime(range.start)} to ${fullTime(range.end)} UTC`;
-  const shown = page("Fleet", subtitle, [overTime, hours, waste, stragglers, hangs, map, faults], finder.element);
+  const shown = page(
+    "Fleet",
+    subtitle,
+    [overTime, hours, waste, stragglers, hangs, map, faults],
+    finder.element,
+  );
   return shown;
 }
 
@@ -126,19 +157,33 @@ function spell({ start_time: start, end_time: end }) {
 function hoursByTeam(rows) {
   const sum = (/** @type {string} */ column) => rows.reduce((total, row) => total + row[column], 0);
   /** @type {(caption: string, column: string) => [string, string, string, string]} */
-  const share = (caption, column) => [caption, number(sum(column)), percent(sum(column) / sum("total")), column];
+  const share = (caption, column) => [
+    caption,
+    number(sum(column)),
+    percent(sum(column) / sum("total")),
+    column,
+  ];
   const teams = rows.filter((row) => row.team !== null);
   return h(
     "div",
     {},
-    figures([share("Active", "active"), share("Idle", "idle"), share("Unallocated", "unallocated"), share("No data", "no_data")]),
+    figures([
+      share("Active", "active"),
+      share("Idle", "idle"),
+      share("Unallocated", "unallocated"),
+      share("No data", "no_data"),
+    ]),
     teams.length > 0 &&
-      table(teams, [
-        ["Team", (row) => row.team],
-        ["", ({ active, idle, no_data }) => bar({ active, idle, no_data }, teams[0].total)],
-        ["Active", (row) => number(row.active, 1), "number"],
-        ["Idle", (row) => number(row.idle, 1), "number"],
-      ], 6),
+      table(
+        teams,
+        [
+          ["Team", (row) => row.team],
+          ["", ({ active, idle, no_data }) => bar({ active, idle, no_data }, teams[0].total)],
+          ["Active", (row) => number(row.active, 1), "number"],
+          ["Idle", (row) => number(row.idle, 1), "number"],
+        ],
+        6,
+      ),
   );
 }
 
@@ -148,10 +193,15 @@ function find() {
   /** @type {Map<string, () => string>} */
   const places = new Map();
   const suggestions = h("datalist", { id: "places" });
-  const matching = () => [...places.keys()].filter((name) => name.toLowerCase().includes(field.value.trim().toLowerCase()));
+  const matching = () =>
+    [...places.keys()].filter((name) => name.toLowerCase().includes(field.value.trim().toLowerCase()));
   const input = () => {
     field.setCustomValidity("");
-    suggestions.replaceChildren(...matching().slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })));
+    suggestions.replaceChildren(
+      ...matching()
+        .slice(0, MOST_SUGGESTIONS)
+        .map((value) => h("option", { value })),
+    );
   };
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
@@ -161,6 +211,16 @@ function find() {
     field.reportValidity();
   };
   const label = "Find a node or job";
-  const field = h("input", { type: "search", list: "places", placeholder: label, "aria-label": label, required: true, input });
-  return { element: h("form", { role: "search", submit }, field, suggestions), offer: places.set.bind(places) };
+  const field = h("input", {
+    type: "search",
+    list: "places",
+    placeholder: label,
+    "aria-label": label,
+    required: true,
+    input,
+  });
+  return {
+    element: h("form", { role: "search", submit }, field, suggestions),
+    offer: places.set.bind(places),
+  };
 }

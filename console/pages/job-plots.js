@@ -4,7 +4,20 @@ import { go } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { naturally, number } from "../lib/format.js";
 import { gpuAddress, gpuName } from "../lib/links.js";
-import { PALETTE, axisTime, colour, extent, heat, heatKey, legend, line, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
+import {
+  PALETTE,
+  axisTime,
+  colour,
+  extent,
+  heat,
+  heatKey,
+  legend,
+  line,
+  literal,
+  plot,
+  timeAxis,
+  valueAxis,
+} from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 
 /** @typedef {import("../lib/api.js").Row} Row */
@@ -55,7 +68,12 @@ function flags(faults) {
  * @param {AbortSignal} signal
  * @param {Setting} setting
  */
-export async function timeline([utilisation, tensor, memory, network], body, signal, { range, step, faults }) {
+export async function timeline(
+  [utilisation, tensor, memory, network],
+  body,
+  signal,
+  { range, step, faults },
+) {
   const lines = [
     { name: "Utilisation", rows: utilisation, column: "utilisation", scale: 1, yaxis: "y" },
     { name: "Tensor activity", rows: tensor, column: "tensor_activity", scale: 100, yaxis: "y" },
@@ -67,11 +85,20 @@ export async function timeline([utilisation, tensor, memory, network], body, sig
     .filter(({ rows }) => rows.length);
   const traces = lines.map(({ name, rows, column, scale, yaxis, tint }) => {
     /** @type {[number, number | null][]} */
-    const points = rows.map((row) => [Date.parse(row.step), row[column] === null ? null : row[column] * scale]);
+    const points = rows.map((row) => [
+      Date.parse(row.step),
+      row[column] === null ? null : row[column] * scale,
+    ]);
     return { ...line(points, step, tint), name, yaxis, yhoverformat: ",.1f" };
   });
   /** @type {(text: string, unit: string, from: number) => import("../lib/plot.js").Axis} */
-  const lane = (text, unit, from) => ({ ...valueAxis(unit), title: { text, standoff: 14 }, nticks: 4, rangemode: "tozero", domain: [from, from + 0.28] });
+  const lane = (text, unit, from) => ({
+    ...valueAxis(unit),
+    title: { text, standoff: 14 },
+    nticks: 4,
+    rangemode: "tozero",
+    domain: [from, from + 0.28],
+  });
   const marked = faults.slice(0, MOST_MARKS);
   const area = await plot(body, signal, "The job's compute, memory and network over time", traces, {
     height: 372,
@@ -85,7 +112,12 @@ export async function timeline([utilisation, tensor, memory, network], body, sig
     shapes: marked.map(band),
     annotations: flags(marked),
   });
-  body.append(legend(area, lines.map(({ name, tint }) => [name, tint])));
+  body.append(
+    legend(
+      area,
+      lines.map(({ name, tint }) => [name, tint]),
+    ),
+  );
 }
 
 /**
@@ -96,7 +128,9 @@ export async function timeline([utilisation, tensor, memory, network], body, sig
  */
 export async function gpusOverTime(rows, body, signal, { range, step, faults, option }) {
   const { caption, unit, scale, digits } = SIGNALS[option];
-  const gpus = [...Map.groupBy(rows, (row) => row.gpu).values()].sort(([a], [b]) => naturally(gpuName(a), gpuName(b)));
+  const gpus = [...Map.groupBy(rows, (row) => row.gpu).values()].sort(([a], [b]) =>
+    naturally(gpuName(a), gpuName(b)),
+  );
   const first = Math.floor(range.start / step) * step;
   const steps = Math.ceil((range.end - first) / step);
   const z = gpus.map((own) => {
@@ -104,7 +138,10 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
     for (const row of own) values[(Date.parse(row.step) - first) / step] = row.value * scale;
     return values;
   });
-  const ends = extent(SIGNALS[option], rows.map((row) => row.value * scale));
+  const ends = extent(
+    SIGNALS[option],
+    rows.map((row) => row.value * scale),
+  );
   const trace = {
     ...heat(ends),
     x: Array.from({ length: steps + 1 }, (_, place) => axisTime(first + place * step)),
@@ -121,10 +158,22 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
   const outline = (fault) => {
     const [shape, row] = [band(fault), rowOf(fault)];
     if (row < 0 || !fault.end_time) return shape;
-    return { ...shape, yref: "y", y0: row - 0.7, y1: row + 0.7, fillcolor: "transparent", opacity: 1, line: { color: colour("bad"), width: 2 } };
+    return {
+      ...shape,
+      yref: "y",
+      y0: row - 0.7,
+      y1: row + 0.7,
+      fillcolor: "transparent",
+      opacity: 1,
+      line: { color: colour("bad"), width: 2 },
+    };
   };
   const rowHeight = Math.max(5, Math.min(20, 280 / gpus.length));
-  const labelled = rowsToLabel(gpus.map(([gpu]) => gpu), faulty, Math.ceil(13 / rowHeight));
+  const labelled = rowsToLabel(
+    gpus.map(([gpu]) => gpu),
+    faulty,
+    Math.ceil(13 / rowHeight),
+  );
   const label = (/** @type {number} */ row) => {
     const name = gpuName(gpus[row][0]);
     const text = literal(name.length > LONGEST_NAME ? `…${name.slice(1 - LONGEST_NAME)}` : name);
@@ -134,7 +183,16 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
     height: gpus.length * rowHeight + MARGIN.t + MARGIN.b,
     margin: MARGIN,
     xaxis: timeAxis(range),
-    yaxis: { fixedrange: true, range: [gpus.length - 0.5, -0.5], showgrid: false, zeroline: false, ticks: "", ticklabelstandoff: 6, tickvals: labelled, ticktext: labelled.map(label) },
+    yaxis: {
+      fixedrange: true,
+      range: [gpus.length - 0.5, -0.5],
+      showgrid: false,
+      zeroline: false,
+      ticks: "",
+      ticklabelstandoff: 6,
+      tickvals: labelled,
+      ticktext: labelled.map(label),
+    },
     shapes: marked.map(outline),
     annotations: flags(marked),
   });

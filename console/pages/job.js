@@ -31,7 +31,10 @@ export function job(visit) {
   };
   const faults = faultsOf(Object.values(faultStatements), visit.signal);
   // The fault panel reports a failure, and the plots do without marks.
-  const marks = faults.then(({ rows }) => rows, () => []);
+  const marks = faults.then(
+    ({ rows }) => rows,
+    () => [],
+  );
 
   const map = sqlPanel(visit, {
     title: "GPUs over time",
@@ -40,7 +43,8 @@ export function job(visit) {
     options: ["map", captions("clock", "utilisation", "tensor_activity", "power", "temperature")],
     statement: (signal) => statements.jobGpus(range, step, own, signal, MOST_GPUS),
     empty: "This job has no such readings in this time range. Choose another kind, or a longer range.",
-    draw: async (rows, body, option, signal) => gpusOverTime(rows, body, signal, { range, step, option, faults: await marks }),
+    draw: async (rows, body, option, signal) =>
+      gpusOverTime(rows, body, signal, { range, step, option, faults: await marks }),
   });
   const lanes = {
     Utilisation: statements.jobMean(range, step, own, "utilisation"),
@@ -54,7 +58,8 @@ export function job(visit) {
     height: 400,
     load: async (body, signal) => {
       const { rows, warnings } = await several(Object.values(lanes), signal);
-      if (rows.some((own) => own.length)) await timeline(rows, body, signal, { range, step, faults: await marks });
+      if (rows.some((own) => own.length))
+        await timeline(rows, body, signal, { range, step, faults: await marks });
       else fill(body, notice(ABSENT));
       body.append(notes(warnings), queryLinks(lanes));
     },
@@ -81,12 +86,16 @@ export function job(visit) {
     statement: statements.jobNodes(range, own),
     empty: ABSENT,
     draw: (rows) =>
-      table(rows, [
-        ["Node", ({ node }) => h("a", { href: addressOf("node", { node }) }, node)],
-        ["GPUs", (row) => number(row.gpus), "number"],
-        ["GPU-hours", (row) => number(row.hours, 1), "number"],
-        ["Idle", (row) => number(row.idle_hours, 1), "number"],
-      ], 4),
+      table(
+        rows,
+        [
+          ["Node", ({ node }) => h("a", { href: addressOf("node", { node }) }, node)],
+          ["GPUs", (row) => number(row.gpus), "number"],
+          ["GPU-hours", (row) => number(row.hours, 1), "number"],
+          ["Idle", (row) => number(row.idle_hours, 1), "number"],
+        ],
+        4,
+      ),
   });
   loadPlotly().catch(() => "each plot reports it");
   const subtitle = `A job of ${own.team} · ${fullTime(range.start)} to ${fullTime(range.end)} UTC`;
@@ -114,25 +123,49 @@ async function several(texts, signal) {
  * @param {AbortSignal} signal
  */
 async function faultsOf(texts, signal) {
-  const { rows: [slow, hung, xids], warnings } = await several(texts, signal);
+  const {
+    rows: [slow, hung, xids],
+    warnings,
+  } = await several(texts, signal);
   /** @type {Row[]} */
   const rows = [
-    ...slow.map((row) => ({ ...row, kind: "straggler", detail: `${number(row.mhz)} MHz against the job's ${number(row.job_mhz)}` })),
-    ...hung.map((row) => ({ ...row, kind: "hang", detail: `${counted(row.gpus, "GPU")} busy with no tensor work` })),
-    ...xids.map((row) => ({ ...row, kind: `XID ${row.xid}`, start_time: row.time, detail: [row.meaning, row.action].filter(Boolean).join(": ") })),
+    ...slow.map((row) => ({
+      ...row,
+      kind: "straggler",
+      detail: `${number(row.mhz)} MHz against the job's ${number(row.job_mhz)}`,
+    })),
+    ...hung.map((row) => ({
+      ...row,
+      kind: "hang",
+      detail: `${counted(row.gpus, "GPU")} busy with no tensor work`,
+    })),
+    ...xids.map((row) => ({
+      ...row,
+      kind: `XID ${row.xid}`,
+      start_time: row.time,
+      detail: [row.meaning, row.action].filter(Boolean).join(": "),
+    })),
   ];
   return { rows: rows.sort((a, b) => Date.parse(b.start_time) - Date.parse(a.start_time)), warnings };
 }
 
 /** @param {Row[]} rows */
 function faultTable(rows) {
-  return table(rows, [
-    ["Fault", (row) => badge(row.kind, "bad")],
-    ["GPU", (row) => row.node && gpuLink(row)],
-    ["From", (row) => moment(row.start_time), "whole"],
-    ["For", (row) => row.end_time && duration(Date.parse(row.end_time) - Date.parse(row.start_time)), "whole"],
-    ["Detail", (row) => row.detail],
-  ], 4);
+  return table(
+    rows,
+    [
+      ["Fault", (row) => badge(row.kind, "bad")],
+      ["GPU", (row) => row.node && gpuLink(row)],
+      ["From", (row) => moment(row.start_time), "whole"],
+      [
+        "For",
+        (row) => row.end_time && duration(Date.parse(row.end_time) - Date.parse(row.start_time)),
+        "whole",
+      ],
+      ["Detail", (row) => row.detail],
+    ],
+    4,
+  );
 }
 
 /**
@@ -140,7 +173,13 @@ function faultTable(rows) {
  * @param {Record<string, string>} named
  */
 function queryLinks(named) {
-  const links = Object.entries(named).map(([name, query]) => h("a", { href: addressOf("explore", { language: "sql", query }), "aria-label": `Explore: ${name}` }, name));
+  const links = Object.entries(named).map(([name, query]) =>
+    h(
+      "a",
+      { href: addressOf("explore", { language: "sql", query }), "aria-label": `Explore: ${name}` },
+      name,
+    ),
+  );
   return h("p", { class: "queries" }, "Explore:", ...links);
 }
 
@@ -164,8 +203,19 @@ function summary(row, range) {
       ["Peak memory", number(row.peak_memory_gib, 1, " GiB")],
       ["Sent", row.sent_gb === null ? number(null) : bytes(row.sent_gb * 1e9)],
       ["Energy", number(row.energy_kwh, 0, " kWh")],
-      ["Restarts", number(row.restarts), row.pending_pods ? `${counted(row.pending_pods, "pod")} waited` : undefined],
+      [
+        "Restarts",
+        number(row.restarts),
+        row.pending_pods ? `${counted(row.pending_pods, "pod")} waited` : undefined,
+      ],
     ]),
-    isBrief && h("p", {}, `It ran from ${moment(start)} to ${moment(end)}. `, h("a", { href: changed(pinned(fitted)) }, "Zoom to that"), "."),
+    isBrief &&
+      h(
+        "p",
+        {},
+        `It ran from ${moment(start)} to ${moment(end)}. `,
+        h("a", { href: changed(pinned(fitted)) }, "Zoom to that"),
+        ".",
+      ),
   );
 }

@@ -5,7 +5,17 @@ import { h } from "../lib/dom.js";
 import { fullTime, moment, naturally, number } from "../lib/format.js";
 import { gpuLink, jobLink } from "../lib/links.js";
 import { page, sqlPanel } from "../lib/panel.js";
-import { PALETTE, colour, legend, line, literal, loadPlotly, plot, timeAxis, valueAxis } from "../lib/plot.js";
+import {
+  PALETTE,
+  colour,
+  legend,
+  line,
+  literal,
+  loadPlotly,
+  plot,
+  timeAxis,
+  valueAxis,
+} from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 import * as statements from "../lib/statements.js";
 import { badge, table } from "../lib/table.js";
@@ -28,9 +38,17 @@ export function node(visit) {
       draw: async (rows, body, _, signal) => {
         const gpus = [...Map.groupBy(rows, (row) => row.gpu).values()]
           .sort(([a], [b]) => naturally(`${a.gpu_index}`, `${b.gpu_index}`))
-          .map((own, place) => ({ own, index: own[0].gpu_index ?? own[0].gpu, tint: PALETTE[place % PALETTE.length] }));
+          .map((own, place) => ({
+            own,
+            index: own[0].gpu_index ?? own[0].gpu,
+            tint: PALETTE[place % PALETTE.length],
+          }));
         const traces = gpus.map(({ own, index, tint }) => ({
-          ...line(own.map((row) => [Date.parse(row.step), row[column] * scale]), step, chosen === null ? tint : index === chosen ? PALETTE[0] : colour("unallocated")),
+          ...line(
+            own.map((row) => [Date.parse(row.step), row[column] * scale]),
+            step,
+            chosen === null ? tint : index === chosen ? PALETTE[0] : colour("unallocated"),
+          ),
           name: literal(`GPU ${index}`),
           zorder: Number(index === chosen),
           yhoverformat: `,.${digits}f`,
@@ -42,7 +60,13 @@ export function node(visit) {
           xaxis: { ...timeAxis(range), nticks: 5 },
           yaxis: { ...valueAxis(unit), ...(most ? { range: [0, most * 1.04] } : { rangemode: "tozero" }) },
         });
-        if (chosen === null) body.append(legend(area, gpus.map(({ index, tint }) => [`${index}`, tint])));
+        if (chosen === null)
+          body.append(
+            legend(
+              area,
+              gpus.map(({ index, tint }) => [`${index}`, tint]),
+            ),
+          );
       },
     }),
   );
@@ -52,15 +76,19 @@ export function node(visit) {
     statement: statements.nodeHealth(range, name),
     empty: ABSENT,
     draw: (rows) =>
-      table(rows, [
-        ["GPU", gpuLink],
-        ["Problem", (row) => badge(row.problem ?? "none", row.problem ? "bad" : "good")],
-        ["Model", (row) => row.model, "whole"],
-        ["Id", (row) => h("span", { class: "muted" }, row.gpu), "whole"],
-        ["XIDs", (row) => number(row.xids), "number"],
-        ["Peak", (row) => number(row.peak_celsius, 0, " °C"), "number"],
-        ["Last seen", (row) => moment(row.last_time), "number"],
-      ], 16),
+      table(
+        rows,
+        [
+          ["GPU", gpuLink],
+          ["Problem", (row) => badge(row.problem ?? "none", row.problem ? "bad" : "good")],
+          ["Model", (row) => row.model, "whole"],
+          ["Id", (row) => h("span", { class: "muted" }, row.gpu), "whole"],
+          ["XIDs", (row) => number(row.xids), "number"],
+          ["Peak", (row) => number(row.peak_celsius, 0, " °C"), "number"],
+          ["Last seen", (row) => moment(row.last_time), "number"],
+        ],
+        16,
+      ),
   });
   const jobs = sqlPanel(visit, {
     title: "Jobs",
@@ -68,12 +96,16 @@ export function node(visit) {
     statement: statements.nodeJobs(range, name),
     empty: "No job ran here in this time range.",
     draw: (rows) =>
-      table(rows, [
-        ["Job", jobLink],
-        ["Until", (row) => moment(row.last_time), "whole"],
-        ["GPU-hours", (row) => number(row.hours, 1), "number"],
-        ["Idle", (row) => number(row.idle_hours, 1), "number"],
-      ], 5),
+      table(
+        rows,
+        [
+          ["Job", jobLink],
+          ["Until", (row) => moment(row.last_time), "whole"],
+          ["GPU-hours", (row) => number(row.hours, 1), "number"],
+          ["Idle", (row) => number(row.idle_hours, 1), "number"],
+        ],
+        5,
+      ),
   });
   const xids = sqlPanel(visit, {
     title: "XID errors",
@@ -81,12 +113,16 @@ export function node(visit) {
     statement: statements.nodeXids(range, name),
     empty: "No XID in this time range.",
     draw: (rows) =>
-      table(rows, [
-        ["Time", (row) => moment(row.time), "whole"],
-        ["GPU", gpuLink],
-        ["Error", (row) => h("span", {}, `XID ${row.xid}`, h("small", {}, row.meaning))],
-        ["To do", (row) => row.action],
-      ], 5),
+      table(
+        rows,
+        [
+          ["Time", (row) => moment(row.time), "whole"],
+          ["GPU", gpuLink],
+          ["Error", (row) => h("span", {}, `XID ${row.xid}`, h("small", {}, row.meaning))],
+          ["To do", (row) => row.action],
+        ],
+        5,
+      ),
   });
   loadPlotly().catch(() => "each plot reports it");
 
@@ -94,6 +130,17 @@ export function node(visit) {
   const subtitle =
     chosen === null
       ? times
-      : h("span", {}, "In blue, against the rest of ", h("a", { href: changed({ gpu: null }) }, name), ` · ${times}`);
-  return page(chosen === null ? name || "No node is named" : `${name} · GPU ${chosen}`, subtitle, [...charts, health, jobs, xids]);
+      : h(
+          "span",
+          {},
+          "In blue, against the rest of ",
+          h("a", { href: changed({ gpu: null }) }, name),
+          ` · ${times}`,
+        );
+  return page(chosen === null ? name || "No node is named" : `${name} · GPU ${chosen}`, subtitle, [
+    ...charts,
+    health,
+    jobs,
+    xids,
+  ]);
 }

@@ -25,11 +25,26 @@ export function status(visit) {
     });
   const own = visit.workspaces.find(({ id }) => id === workspace()) ?? {};
   return page("Status", `Workspace ${workspace()}`, [
-    panel(visit, { title: "Workspaces", width: 7, load: async (body) => fill(body, workspaces(visit.workspaces)) }),
+    panel(visit, {
+      title: "Workspaces",
+      width: 7,
+      load: async (body) => fill(body, workspaces(visit.workspaces)),
+    }),
     panel(visit, { title: "Storage", width: 5, load: async (body) => fill(body, storage(own.usage)) }),
-    panel(visit, { title: "Running queries", hint: "Those that this node took.", width: 7, load: runningQueries }),
+    panel(visit, {
+      title: "Running queries",
+      hint: "Those that this node took.",
+      width: 7,
+      load: runningQueries,
+    }),
     routePanel("Nodes", 5, "cluster", nodes),
-    routePanel("Cardinality", 12, "status/tsdb", cardinality, 'sort_desc(count by (__name__) ({__name__!=""}))'),
+    routePanel(
+      "Cardinality",
+      12,
+      "status/tsdb",
+      cardinality,
+      'sort_desc(count by (__name__) ({__name__!=""}))',
+    ),
     routePanel("Alerts", 6, "alerts", alerts, "ALERTS"),
     routePanel("Rules", 6, "rules", rules),
     routePanel("Targets", 12, "targets?state=active", targets, "up"),
@@ -61,7 +76,8 @@ function storage({ stored_bytes: size, stored_samples: samples }) {
 
 /** @param {{ members: Row[] }} data */
 function nodes({ members }) {
-  if (!members.length) return notice("One node, on a local folder. Servers that share a bucket as --data form a cluster.");
+  if (!members.length)
+    return notice("One node, on a local folder. Servers that share a bucket as --data form a cluster.");
   return table(members, [
     ["Address", (row) => row.address],
     ["State", (row) => badge(row.up ? "up" : "down", row.up ? "good" : "bad")],
@@ -71,9 +87,14 @@ function nodes({ members }) {
 
 /** @param {Row} data */
 function cardinality(data) {
-  if (!data.headStats.numSeries) return notice("No series yet. The fleet page has the lines for prometheus.yml.");
+  if (!data.headStats.numSeries)
+    return notice("No series yet. The fleet page has the lines for prometheus.yml.");
   /** @type {(rows: Row[], what: string, unit: string, name?: (row: Row) => Child) => HTMLElement} */
-  const top = (rows, what, unit, name = (row) => row.name) => table(rows, [[what, name], [unit, (row) => number(row.value), "number"]]);
+  const top = (rows, what, unit, name = (row) => row.name) =>
+    table(rows, [
+      [what, name],
+      [unit, (row) => number(row.value), "number"],
+    ]);
   const metric = (/** @type {Row} */ { name }) => {
     const query = /^[a-z_:][\w:]*$/i.test(name) ? name : `{${JSON.stringify(name)}}`;
     return h("a", { href: addressOf("explore", { query, view: "table" }) }, name);
@@ -88,34 +109,56 @@ function cardinality(data) {
 }
 
 /** @type {(health: string) => HTMLElement} */
-const healthBadge = (health) => badge(health, ["up", "ok"].includes(health) ? "good" : health === "unknown" ? "plain" : "bad");
+const healthBadge = (health) =>
+  badge(health, ["up", "ok"].includes(health) ? "good" : health === "unknown" ? "plain" : "bad");
 /** @type {(rows: Row[], isBad: (row: Row) => unknown) => Row[]} */
 const badFirst = (rows, isBad) => rows.toSorted((a, b) => Number(!isBad(a)) - Number(!isBad(b)));
 
 /** @param {{ activeTargets: Row[] }} data */
 function targets({ activeTargets: all }) {
-  if (!all.length) return notice("This server scrapes nothing itself. To have it do so, start it with --scrape-config prometheus.yml.");
-  return table(badFirst(all, (row) => row.health === "down"), [
-    ["Target", (row) => h("span", {}, row.scrapeUrl, row.lastError && h("small", { class: "fault" }, row.lastError))],
-    ["State", (row) => healthBadge(row.health)],
-    ["Job", (row) => row.scrapePool],
-    ["Last scrape", (row) => moment(row.lastScrape), "whole"],
-    ["Took", (row) => duration(1000 * row.lastScrapeDuration), "number"],
-  ]);
+  if (!all.length)
+    return notice(
+      "This server scrapes nothing itself. To have it do so, start it with --scrape-config prometheus.yml.",
+    );
+  return table(
+    badFirst(all, (row) => row.health === "down"),
+    [
+      [
+        "Target",
+        (row) => h("span", {}, row.scrapeUrl, row.lastError && h("small", { class: "fault" }, row.lastError)),
+      ],
+      ["State", (row) => healthBadge(row.health)],
+      ["Job", (row) => row.scrapePool],
+      ["Last scrape", (row) => moment(row.lastScrape), "whole"],
+      ["Took", (row) => duration(1000 * row.lastScrapeDuration), "number"],
+    ],
+  );
 }
 
 /** @param {{ groups: Row[] }} data */
 function rules({ groups }) {
-  const all = groups.flatMap((group) => group.rules.map((/** @type {Row} */ rule) => ({ ...rule, group: group.name })));
-  if (!all.length) return notice("No rules. Start the server with --rules FILE to load Prometheus' rule files.");
+  const all = groups.flatMap((group) =>
+    group.rules.map((/** @type {Row} */ rule) => ({ ...rule, group: group.name })),
+  );
+  if (!all.length)
+    return notice("No rules. Start the server with --rules FILE to load Prometheus' rule files.");
   const name = (/** @type {Row} */ row) =>
-    h("span", {}, h("a", { href: addressOf("explore", { query: row.query }) }, row.name), row.lastError && h("small", { class: "fault" }, row.lastError));
-  return table(badFirst(all, (row) => row.lastError), [
-    ["Rule", name],
-    ["Group", (row) => row.group],
-    ["Health", (row) => healthBadge(row.health)],
-    ["Took", (row) => duration(1000 * row.evaluationTime), "number"],
-  ], 5);
+    h(
+      "span",
+      {},
+      h("a", { href: addressOf("explore", { query: row.query }) }, row.name),
+      row.lastError && h("small", { class: "fault" }, row.lastError),
+    );
+  return table(
+    badFirst(all, (row) => row.lastError),
+    [
+      ["Rule", name],
+      ["Group", (row) => row.group],
+      ["Health", (row) => healthBadge(row.health)],
+      ["Took", (row) => duration(1000 * row.evaluationTime), "number"],
+    ],
+    5,
+  );
 }
 
 /** @param {{ alerts: Row[] }} data */
@@ -123,11 +166,15 @@ function alerts({ alerts: all }) {
   if (!all.length) return notice("No alert is pending or firing.");
   const name = (/** @type {Row} */ { labels: { alertname, ...labels }, annotations }) =>
     h("span", {}, alertname, h("small", {}, annotations.summary ?? seriesName(labels)));
-  return table(badFirst(all, (row) => row.state === "firing"), [
-    ["Alert", name],
-    ["State", (row) => badge(row.state, row.state === "firing" ? "bad" : "warn")],
-    ["Since", (row) => moment(row.activeAt), "whole"],
-  ], 5);
+  return table(
+    badFirst(all, (row) => row.state === "firing"),
+    [
+      ["Alert", name],
+      ["State", (row) => badge(row.state, row.state === "firing" ? "bad" : "warn")],
+      ["Since", (row) => moment(row.activeAt), "whole"],
+    ],
+    5,
+  );
 }
 
 /**
@@ -149,12 +196,25 @@ async function runningQueries(body, signal) {
     /** @type {Row[]} */
     const all = (await call("admin/queries", signal)).data;
     const focused = body.querySelector(":focus")?.id;
-    const list = table(all, [
-      ["Query", ({ language, query }) => h("a", { class: "clamped", href: addressOf("explore", { language, query }) }, query), "code"],
-      ["Caller", caller, "whole"],
-      ["For", (row) => duration(1000 * row.seconds), "number"],
-      ["", ({ id }) => h("button", { type: "button", id: `cancel-${id}`, click: () => cancel(id) }, "Cancel"), "number"],
-    ], 100);
+    const list = table(
+      all,
+      [
+        [
+          "Query",
+          ({ language, query }) =>
+            h("a", { class: "clamped", href: addressOf("explore", { language, query }) }, query),
+          "code",
+        ],
+        ["Caller", caller, "whole"],
+        ["For", (row) => duration(1000 * row.seconds), "number"],
+        [
+          "",
+          ({ id }) => h("button", { type: "button", id: `cancel-${id}`, click: () => cancel(id) }, "Cancel"),
+          "number",
+        ],
+      ],
+      100,
+    );
     fill(body, all.length ? list : notice("No query is running."));
     if (focused) document.getElementById(focused)?.focus();
   };

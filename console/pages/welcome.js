@@ -18,7 +18,14 @@ export function message(title, ...children) {
 /** @param {string} [fault] */
 export function signIn(fault = token() ? "The server does not know this token." : "") {
   keepToken(null);
-  const secret = h("input", { type: "password", autocomplete: "current-password", required: true, autofocus: true, pattern: "\\s*[!-~]+\\s*", title: "A token has only ASCII characters, and no space." });
+  const secret = h("input", {
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+    autofocus: true,
+    pattern: "\\s*[!-~]+\\s*",
+    title: "A token has only ASCII characters, and no space.",
+  });
   const remember = h("input", { type: "checkbox" });
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
@@ -33,7 +40,11 @@ export function signIn(fault = token() ? "The server does not know this token." 
     h("p", { class: "fault", role: "alert" }, fault),
     h("button", { class: "primary" }, "Sign in"),
   );
-  return message("Sign in", "Whoever runs this server can give you a token. They are in the file behind --config.", form);
+  return message(
+    "Sign in",
+    "Whoever runs this server can give you a token. They are in the file behind --config.",
+    form,
+  );
 }
 
 /**
@@ -43,7 +54,8 @@ export function signIn(fault = token() ? "The server does not know this token." 
 export function emptyServer(signal) {
   const prefix = workspace() === "default" ? "" : `workspaces/${workspace()}/`;
   const lines = ["remote_write:", `  - url: ${new URL(`${prefix}api/v1/write`, location.href)}`];
-  if (token()) lines.push("    authorization:", "      credentials_file: luciola.token # a token with the write role");
+  if (token())
+    lines.push("    authorization:", "      credentials_file: luciola.token # a token with the write role");
   const text = `${lines.join("\n")}\n`;
   const look = async () => {
     const reply = await call("labels", signal, { limit: 1 }).catch(() => null);
@@ -75,8 +87,20 @@ export async function noGpus({ range, signal }, cause) {
   return message(
     "No GPUs in this time range",
     then
-      ? h("p", {}, `The newest sample is from ${fullTime(newest)} UTC. `, h("a", { href: changed(then) }, "Show the time up to then"), ".")
-      : h("p", {}, "Have Prometheus scrape dcgm-exporter or AMD's exporter. ", h("a", { href: addressOf("explore") }, "Explore"), " shows the metrics that are here."),
+      ? h(
+          "p",
+          {},
+          `The newest sample is from ${fullTime(newest)} UTC. `,
+          h("a", { href: changed(then) }, "Show the time up to then"),
+          ".",
+        )
+      : h(
+          "p",
+          {},
+          "Have Prometheus scrape dcgm-exporter or AMD's exporter. ",
+          h("a", { href: addressOf("explore") }, "Explore"),
+          " shows the metrics that are here.",
+        ),
     h("p", { class: "cause" }, cause),
   );
 }

@@ -25,7 +25,8 @@ macro_rules! embed {
     };
 }
 
-static FILES: [(&str, LazyLock<File>); 32] = embed![
+static FILES: [(&str, LazyLock<File>); 34] = embed![
+    "base.css",
     "explore.css",
     "explore/completion.js",
     "explore/editor.js",
@@ -57,6 +58,7 @@ static FILES: [(&str, LazyLock<File>); 32] = embed![
     "panels.css",
     "shell.css",
     "shell.js",
+    "tables.css",
     "time-picker.js",
 ];
 

@@ -21,7 +21,7 @@ use prometheus_client::registry::Registry;
 use super::App;
 use super::access::Role;
 use super::error::{ApiError, Result};
-use crate::ingest::Written;
+use crate::ingest::{self, Encoding, Format, Limits, Written};
 use crate::model::{Timestamp, WorkspaceId};
 use crate::storage::{Usage, Workspace};
 
@@ -123,20 +123,36 @@ pub async fn track(State(app): State<Arc<App>>, request: Request, next: Next) ->
 
 pub async fn expose(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response> {
     app.access.authenticate(&headers)?.require(None, Role::Read)?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page(&app, Registry::default())?).into_response())
+}
+
+impl App {
+    /// Stores the server's own metrics, as a scrape of `instance` by the job `luciola` would.
+    pub async fn scrape_itself(self: Arc<App>, workspace: Arc<Workspace>, instance: String) -> Result<()> {
+        let labels = [("job".into(), "luciola".into()), ("instance".into(), instance.into())];
+        let page = page(&self, Registry::with_labels(labels.into_iter()))?;
+        let decode = move |limits: &Limits, now, oldest_kept| {
+            let plain = Encoding::of(Format::OpenMetrics, "")?;
+            ingest::decode(Format::OpenMetrics, plain, page.as_bytes(), limits, now, oldest_kept)
+        };
+        super::write::store(self, workspace, decode).await.map(drop)
+    }
+}
+
+fn page(app: &App, mut registry: Registry) -> Result<String> {
     let workspaces = app.store.workspaces();
     let usages: Vec<_> = workspaces.iter().map(|workspace| workspace.usage()).collect();
-    let mut registry = Registry::default();
     register_process(&mut registry, app.metrics.started);
     let ours = registry.sub_registry_with_prefix("luciola");
     app.metrics.register(ours);
     register_usage(ours, &usages);
-    register_workspaces(ours, &app, &workspaces, &usages);
-    register_cluster(ours, &app);
+    register_workspaces(ours, app, &workspaces, &usages);
+    register_cluster(ours, app);
     gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
     gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
     let mut page = String::new();
     text::encode(&mut page, &registry).map_err(|error: fmt::Error| ApiError::Internal(error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response())
+    Ok(page)
 }
 
 fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {

@@ -1,6 +1,6 @@
 //! `luciola demo`: a server fed by a simulated GPU fleet. `schedule` says what runs where, `readings`
 //! what the hardware then measures, and `exporters` under which names it is scraped. It may call
-//! `sql`, `storage` and `model`.
+//! `api`, `sql`, `storage` and `model`.
 
 mod exporters;
 mod fleet;
@@ -8,7 +8,9 @@ mod readings;
 mod schedule;
 mod tour;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +19,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::options::{self, ServerOptions};
 use super::server::{self, Server};
+use crate::api::App;
 use crate::model::{Interval, TimeRange, Timestamp, WorkspaceId};
 use crate::sql::Catalog;
 use crate::storage::{Location, Sink, Source, Workspace};
@@ -69,7 +72,7 @@ pub fn run(demo: Demo) -> Result<()> {
         let put = |catalog: Catalog| async move { catalog.put_table("gpu_prices", PRICES.into()).await };
         server.app.sql().ask(workspace.clone(), None, put).await.context("cannot store the prices")?;
         super::print(&tour::text(server.address, demo.nodes, demo.hours, samples))?;
-        let live = tokio::spawn(scrape_live(fleet, workspace));
+        let live = tokio::spawn(scrape_live(fleet, workspace, server.app.clone(), server.address));
         let answered = server.answer().await;
         live.abort();
         answered
@@ -95,11 +98,14 @@ async fn load_history(fleet: &mut Fleet, workspace: &Workspace, range: TimeRange
     Ok(samples)
 }
 
-async fn scrape_live(mut fleet: Fleet, workspace: std::sync::Arc<Workspace>) {
+async fn scrape_live(mut fleet: Fleet, workspace: Arc<Workspace>, app: Arc<App>, address: SocketAddr) {
     loop {
         let batch = tokio::task::block_in_place(|| fleet.scrape(&[Timestamp::now()]));
         if let Err(error) = workspace.write(batch).await {
             tracing::warn!(%error, "a live scrape was not stored");
+        }
+        if let Err(error) = app.clone().scrape_itself(workspace.clone(), address.to_string()).await {
+            tracing::warn!(%error, "the server's own metrics were not stored");
         }
         tokio::time::sleep(LIVE_SCRAPE).await;
     }

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: Luciola
+    folder: Luciola
+    type: file
+    options:
+      path: /etc/grafana/luciola-dashboards
