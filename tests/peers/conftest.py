@@ -1,6 +1,8 @@
 from contextlib import closing
 
 import pytest
+from analyst import luciola
+from browser import Console, chromium
 from clusters import Site
 from servers import Launcher
 
@@ -22,3 +24,31 @@ def site(bucket_site):
     """A real S3 server. The nodes that a test starts end with it."""
     yield bucket_site
     bucket_site.kill_nodes()
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    flags = ("--nodes=16", "--hours=3", "--data=data", "--slow-query=1ms")
+    with luciola(tmp_path_factory.mktemp("demo"), "demo", *flags) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_console(browser):
+    """Opens tabs, and fails the test if one of them logs an error or asks another host for anything."""
+    consoles = []
+
+    def open_one(server, **settings):
+        consoles.append(Console(browser, server.url, **settings))
+        return consoles[-1]
+
+    yield open_one
+    for console in consoles:
+        console.context.close()
+    assert [fault for console in consoles for fault in console.faults] == []
