@@ -19,7 +19,7 @@ new MutationObserver(() => {
   }
 }).observe(document, { subtree: true, attributeFilter: ['aria-busy'] });
 """
-IS_DONE = "() => (count => count && count === Object.keys(drawn).length)(document.querySelectorAll('.panel').length)"
+IS_DONE = "() => Object.keys(drawn).length === (document.querySelectorAll('.panel').length || NaN)"
 
 
 def draw(context: BrowserContext, address: str) -> dict[str, float]:
@@ -47,9 +47,8 @@ def main() -> None:
             context.close()
     print(f"{'median seconds':30} {'first visit':>12} {'second':>8}")
     for title in first[0]:
-        print(
-            f"{title:30} {median(run[title] for run in first):12.2f} {median(run[title] for run in again):8.2f}"
-        )
+        cold, warm = (median(run[title] for run in runs) for runs in (first, again))
+        print(f"{title:30} {cold:12.2f} {warm:8.2f}")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,8 @@ def test_clicks_lead_from_the_fleet_to_the_straggler(console, demo, hours):
     assert [row[1] for row in console.rows("Stragglers")] == [STRAGGLER]
     with console.redrawing():
         console.panel("Stragglers").get_by_role("link", name="llm-70b-1").click()
-    report = f"SELECT gpus, gpu_hours, utilisation FROM job_report({during(hours)}) WHERE training_job = 'llm-70b-1'"
+    report = f"SELECT gpus, gpu_hours, utilisation FROM job_report({during(hours)})"
+    report += " WHERE training_job = 'llm-70b-1'"
     figures = console.figures("Report")
     assert all(
         map(shows, [figures["GPUs"], figures["GPU-hours"], figures["Utilisation"]], rows(demo, report)[0])

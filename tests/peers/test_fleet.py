@@ -282,6 +282,51 @@ def test_each_xid_is_reported_once(case):
     ]
 
 
+def test_a_fault_is_open_while_its_code_stands(case):
+    plant_faults(case)
+
+    def open_at(minute):
+        case.sql("open_faults")
+        return rows(case.server, f"SELECT gpu, xid, action FROM open_faults({case.start + 60 * minute})")
+
+    assert open_at(5) == []
+    assert open_at(85) == [["GPU-a1", 79, "isolate the node"], ["GPU-a0", 48, "reset the GPU"]]
+    assert open_at(115) == [["GPU-a1", 79, "isolate the node"]]
+
+
+def test_hours_are_split_among_the_steps(case):
+    case.gpu(gpu("a", 0, **pod("video", "v")), 90, (15, 105))
+    for team in ("video", "audio"):
+        case.gpu(gpu("a", 1, **pod(team, "shared")), 90, (0, 30))
+    case.gpu(gpu("a", 1), 0, (30, 120))
+    assert case.view("gpu_hours_over_time", more=", '45m'") == [
+        [0, "audio", 0.25, 0.333],
+        [0, "video", 0.75, 1],
+        [0, None, 0.25, 0.333],
+        [45, "video", 0.75, 1],
+        [45, None, 0.75, 1],
+        [90, "video", 0.25, 0.5],
+        [90, None, 0.5, 1],
+    ]
+
+
+def test_readings_and_traffic_over_time(case):
+    case.gpu(
+        gpu("a", 0, **pod("video", "v")),
+        during(10, 20, BLANK, 90),
+        (0, 60),
+        during(0, 45, BLANK_DECIMAL, 400),
+    )
+    for node in "ab":
+        case.add("node_amazonefa_tx_bytes", {"node": node}, lambda minute: 6000 * (minute + 10), (-10, 120))
+    assert case.view("job_network", "time, training_job, sent, received", ", '30m'", (5, 120)) == [
+        [30, "v", 100, None]
+    ]
+    for signal, expected in [("utilisation", [100, 90]), ("power", [30, 400])]:
+        readings = f"gpu_readings('{signal}', {case.start}, {case.start + 7200})"
+        assert rows(case.server, f"SELECT count(*), max(value) FROM {readings}") == [expected]
+
+
 def test_health_names_the_gravest_problem(case):
     plant_faults(case)
     for index in range(5):
