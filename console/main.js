@@ -71,11 +71,10 @@ async function draw() {
   const heading = main.querySelector("h1");
   const place = `${current().page} ${heading?.textContent}`;
   document.title = `${heading?.textContent ?? "Error"} · Luciola`;
-  if (place !== shown) {
-    scrollTo(0, 0);
-    /** @type {HTMLElement | null} */ (
-      main.querySelector("[autofocus]") ?? (shown ? heading : null)
-    )?.focus();
+  if (place !== shown) scrollTo(0, 0);
+  if (place !== shown || document.activeElement === document.body) {
+    const first = /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]"));
+    (first ?? (shown ? heading : null))?.focus({ preventScroll: true });
   }
   shown = place;
 }

@@ -12,10 +12,10 @@ traffic AS (
   SELECT 'received' AS way, node, date_bin($step, time) AS step_time, increase(value) AS bytes
   FROM fleet_readings('network_received', $start, $end, optional => true) GROUP BY node, step_time
 )
-SELECT step_time AS time, team, training_job,
+SELECT present.step_time AS time, team, training_job,
   sum(bytes) FILTER (WHERE way = 'sent') / date_part('epoch', $step) AS sent,
   sum(bytes) FILTER (WHERE way = 'received') / date_part('epoch', $step) AS received
-FROM present JOIN traffic USING (node, step_time)
-WHERE step_time >= $start AND step_time + $step <= least($end, now())
-GROUP BY step_time, team, training_job
+FROM present JOIN traffic ON traffic.node = present.node AND traffic.step_time = present.step_time
+WHERE present.step_time >= $start AND present.step_time + $step <= least($end, now())
+GROUP BY present.step_time, team, training_job
 ORDER BY time, team, training_job

@@ -9,13 +9,14 @@ import { fill, h } from "../lib/dom.js";
 /**
  * @param {object} spec
  * @param {string} spec.text
+ * @param {number} spec.caret
  * @param {string} spec.label
  * @param {string} spec.placeholder
  * @param {boolean} spec.entersLines Whether a plain Enter starts a line, and does not run.
  * @param {Complete} spec.complete
  * @param {() => void} spec.run
  */
-export function editor({ text, label, placeholder, entersLines, complete, run }) {
+export function editor({ text, caret, label, placeholder, entersLines, complete, run }) {
   const copy = h("div", { class: "copy", "aria-hidden": "true" });
   const list = h("ul", { id: "completions", role: "listbox", "aria-label": "Completions", hidden: true });
   const area = h("textarea", {
@@ -123,6 +124,12 @@ export function editor({ text, label, placeholder, entersLines, complete, run })
   }
 
   area.value = text;
+  area.setSelectionRange(caret, caret);
   mark(undefined);
-  return { element: h("div", { class: "editor" }, copy, area, list), text: () => area.value, mark };
+  return {
+    element: h("div", { class: "editor" }, copy, area, list),
+    text: () => area.value,
+    caret: () => area.selectionStart,
+    mark,
+  };
 }

@@ -90,5 +90,13 @@ export async function sql(query, signal) {
  * @param {string} [signal]
  */
 export function lacksInput(error, signal = "") {
-  return error instanceof ApiError && error.message.startsWith(`the input '${signal}`);
+  return error instanceof ApiError && isOfInput(error.message, signal);
+}
+
+/**
+ * @param {string} message An error or a warning.
+ * @param {string} [signal]
+ */
+export function isOfInput(message, signal = "") {
+  return message.startsWith(`the input '${signal}`);
 }

@@ -1,8 +1,9 @@
 // A titled box that loads its own content, and says what to do when that is late, empty or refused.
 
 import { addressOf, choice, record, redraw } from "./address.js";
-import { ApiError, lacksInput, sql } from "./api.js";
+import { ApiError, isOfInput, lacksInput, sql } from "./api.js";
 import { fill, h, segments } from "./dom.js";
+import { counted } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("./api.js").Row} Row */
@@ -110,13 +111,20 @@ export function notice(...children) {
   return h("div", { class: "notice" }, ...children);
 }
 
-/** @param {string[]} warnings */
+/**
+ * Few fleets have every metric that a view can use, so those that are missing are folded away.
+ * @param {string[]} warnings
+ */
 export function notes(warnings) {
-  const distinct = [...new Set(warnings)];
+  const lines = [...new Set(warnings)].map((warning) => h("p", {}, warning));
+  const missing = lines.filter((line) => isOfInput(line.textContent));
+  const summary = h("summary", {}, `${counted(missing.length, "input is", "inputs are")} missing`);
+  const others = lines.filter((line) => !missing.includes(line));
   return h(
-    "ul",
-    { class: "notes", hidden: !distinct.length },
-    ...distinct.map((warning) => h("li", {}, warning)),
+    "div",
+    { class: "notes", hidden: !lines.length },
+    ...others,
+    missing.length > 0 && h("details", {}, summary, ...missing),
   );
 }
 

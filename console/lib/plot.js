@@ -12,14 +12,14 @@ import { iso, parseTime, pinned } from "./time.js";
 
 /** Told apart on light and dark. */
 export const PALETTE = [
-  "#3b82f6",
-  "#f59e0b",
-  "#10b981",
-  "#a855f7",
-  "#ec4899",
-  "#06b6d4",
-  "#84cc16",
-  "#f97316",
+  "#4c8bf5",
+  "#2fbf9b",
+  "#9b7bf0",
+  "#f0769f",
+  "#a3c94a",
+  "#f28c52",
+  "#4fc3e8",
+  "#b08d57",
 ];
 
 /** @type {Promise<Plotly> | undefined} */
@@ -217,38 +217,4 @@ export function line(points, step, tint) {
     line: { color: tint, width: 1.6 },
     marker: { size, color: tint, opacity: 1, line: { width: 0 } },
   };
-}
-
-/**
- * What heat maps share. Low values fade into the page in both themes.
- * @param {number[]} ends Of the scale.
- * @returns {Trace}
- */
-export function heat([zmin, zmax]) {
-  const colorscale = [0, 1, 2, 3].map(
-    (stop) => /** @type {[number, string]} */ ([stop / 3, colour(`heat-${stop}`)]),
-  );
-  return { type: "heatmap", colorscale, showscale: false, hoverongaps: false, zmin, zmax };
-}
-
-/**
- * The key to a heat map.
- * @param {string} least
- * @param {string} most
- * @param {...import("./dom.js").Child} more
- */
-export function heatKey(least, most, ...more) {
-  return h("div", { class: "legend" }, h("span", {}, least, h("i", { class: "ramp" }), most), ...more);
-}
-
-/**
- * The ends of a heat map's scale.
- * @param {import("./signals.js").Signal} signal
- * @param {number[]} values
- */
-export function extent({ most }, values) {
-  if (most || !values.length) return [0, most ?? 1];
-  const [low, high] = [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
-  // Noise among healthy GPUs must not fill the whole scale.
-  return [Math.min(low, 0.7 * high), high || 1];
 }

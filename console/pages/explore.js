@@ -27,6 +27,8 @@ const LANGUAGES = {
 
 /** What was typed in each language, kept while the user looks at the other. */
 const drafts = { promql: "", sql: "" };
+/** The editor before the page was last drawn, so that a run or a new range disturbs neither text nor caret. */
+let previous = { name: "", asked: "", text: () => "", caret: () => 0 };
 
 /** @param {import("../lib/panel.js").Visit} visit */
 export function explore({ params, range, signal: left }) {
@@ -36,14 +38,17 @@ export function explore({ params, range, signal: left }) {
   let view = choice("view", language.views);
 
   const run = () => go(changed({ query: field.text() }));
+  const goesOn = previous.name === name && [previous.asked, previous.text()].includes(asked);
   const field = editor({
-    text: asked,
+    text: goesOn ? previous.text() : asked,
+    caret: goesOn ? previous.caret() : asked.length,
     label: `${language.caption} query`,
     placeholder: language.placeholder,
     entersLines: name === "sql",
     complete: language.complete(range, left),
     run,
   });
+  previous = { name, asked, ...field };
   const [body, stats] = [h("div", { class: "body" }), h("span", { class: "muted", role: "status" })];
   const reload = loader(body, left, 360);
 
@@ -56,7 +61,7 @@ export function explore({ params, range, signal: left }) {
       return fill(body, h("pre", { tabindex: 0 }, await language.plan(asked, range, signal)));
     }
     const result = await language.run(asked, range, view === "graph", signal).catch((error) => {
-      if (error instanceof ApiError && error.status === 400)
+      if (error instanceof ApiError && error.status === 400 && field.text() === asked)
         field.mark(language.placeOf(error.message, asked));
       throw error;
     });

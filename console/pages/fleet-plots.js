@@ -3,20 +3,9 @@
 import { go } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, naturally, number } from "../lib/format.js";
+import { amounts, heat, heatKey } from "../lib/heat.js";
 import { gpuAddress, gpuName } from "../lib/links.js";
-import {
-  PALETTE,
-  axisTime,
-  colour,
-  extent,
-  heat,
-  heatKey,
-  legend,
-  literal,
-  plot,
-  timeAxis,
-  valueAxis,
-} from "../lib/plot.js";
+import { PALETTE, axisTime, colour, legend, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 
 /** @typedef {import("../lib/api.js").Row} Row */
@@ -63,7 +52,6 @@ export async function teamsOverTime(rows, body, signal, range, step) {
     x,
     y: levels(own),
     fillcolor: tint,
-    opacity: 0.85,
     line: { width: 0, shape: "hv", color: tint },
     yhoverformat: ",.1f",
   }));
@@ -90,9 +78,9 @@ export async function teamsOverTime(rows, body, signal, range, step) {
  * @param {string} option
  */
 export async function everyGpu(rows, body, signal, option) {
-  const { caption, unit, digits } = SIGNALS[option];
+  const { caption, unit, digits, most } = SIGNALS[option];
   const nodes = [...Map.groupBy(rows, (row) => `${row.node}`)].sort(([a], [b]) => naturally(a, b));
-  const bandHeight = nodes.reduce((most, [, gpus]) => Math.max(most, gpus.length), 0) + 1;
+  const bandHeight = nodes.reduce((largest, [, gpus]) => Math.max(largest, gpus.length), 0) + 1;
   const width = Math.max(body.clientWidth, 200);
   const wantedCell = Math.max(3, Math.min(22, Math.sqrt((width * 340) / (nodes.length * bandHeight))));
   const bands = Math.max(1, Math.round((nodes.length * wantedCell) / width));
@@ -116,21 +104,16 @@ export async function everyGpu(rows, body, signal, option) {
     return `<b>${literal(gpuName(gpu))}</b><br>${reading}<br>${literal(holder)}`;
   };
   const values = rows.map((row) => row.value).filter((value) => value !== null);
-  const ends = extent(SIGNALS[option], values);
+  const scale = amounts(values, most);
   const gap = cell > 12 ? 2 : cell > 6 ? 1 : 0;
   /** @type {Trace} */
   const shared = { text: cells(describe), hoverinfo: "text", xgap: gap, ygap: gap };
   /** @type {Trace[]} */
-  const traces = [{ ...heat(ends), ...shared, z: cells((gpu) => gpu.value) }];
+  const traces = [{ ...heat(scale), ...shared, z: cells((gpu) => gpu.value) }];
   const blank = rows.length - values.length;
   if (blank) {
-    const colorscale = [0, 1].map((stop) => /** @type {[number, string]} */ ([stop, colour("bad")]));
-    traces.push({
-      ...heat([0, 1]),
-      ...shared,
-      colorscale,
-      z: cells((gpu) => (gpu.value === null ? 1 : null)),
-    });
+    const red = heat({ low: 0, high: 1, colours: ["bad", "bad"] });
+    traces.push({ ...red, ...shared, z: cells((gpu) => (gpu.value === null ? 1 : null)) });
   }
   const area = await plot(body, signal, `${caption} of every GPU`, traces, {
     height: Math.max(24, height * cell),
@@ -146,8 +129,9 @@ export async function everyGpu(rows, body, signal, option) {
   });
   body.append(
     heatKey(
-      number(ends[0], 0, unit),
-      number(ends[1], 0, unit),
+      scale,
+      number(scale.low, 0, unit),
+      number(scale.high, 0, unit),
       blank > 0 && h("span", {}, h("i", { class: "dot bad" }), `${number(blank)} with no reading`),
       h("span", { class: "apart" }, `${counted(rows.length, "GPU")} on ${counted(nodes.length, "node")}`),
     ),

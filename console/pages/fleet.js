@@ -5,7 +5,7 @@ import { lacksInput } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, fullTime, moment, number, percent } from "../lib/format.js";
 import { gpuLink, jobAddress, jobLink } from "../lib/links.js";
-import { page, sqlPanel } from "../lib/panel.js";
+import { notice, page, sqlPanel } from "../lib/panel.js";
 import { loadPlotly } from "../lib/plot.js";
 import { captions } from "../lib/signals.js";
 import * as statements from "../lib/statements.js";
@@ -66,8 +66,10 @@ export function fleet(visit) {
     empty: "No job held a GPU. Jobs are known by their pod or Slurm labels: see docs/fleet.md.",
     draw: (rows) => {
       rows.forEach((row) => finder.offer(`${row.training_job} (${row.team})`, () => jobAddress(row)));
+      const wasteful = rows.filter((row) => row.idle_hours > 0);
+      if (!wasteful.length) return notice("No job held a GPU idle.");
       return table(
-        rows,
+        wasteful,
         [
           ["Job", jobLink],
           ["Idle hours", (row) => number(row.idle_hours, 1), "number"],

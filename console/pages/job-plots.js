@@ -3,21 +3,9 @@
 import { go } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { naturally, number } from "../lib/format.js";
+import { departures, heat, heatKey } from "../lib/heat.js";
 import { gpuAddress, gpuName } from "../lib/links.js";
-import {
-  PALETTE,
-  axisTime,
-  colour,
-  extent,
-  heat,
-  heatKey,
-  legend,
-  line,
-  literal,
-  plot,
-  timeAxis,
-  valueAxis,
-} from "../lib/plot.js";
+import { PALETTE, axisTime, colour, legend, line, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 
 /** @typedef {import("../lib/api.js").Row} Row */
@@ -138,17 +126,15 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
     for (const row of own) values[(Date.parse(row.step) - first) / step] = row.value * scale;
     return values;
   });
-  const ends = extent(
-    SIGNALS[option],
-    rows.map((row) => row.value * scale),
-  );
+  const shades = departures(rows.map((row) => row.value * scale));
+  const rowHeight = Math.max(5, Math.min(20, 280 / gpus.length));
   const trace = {
-    ...heat(ends),
+    ...heat(shades),
     x: Array.from({ length: steps + 1 }, (_, place) => axisTime(first + place * step)),
     z,
     text: /** @type {any} */ (gpus.map(([gpu]) => Array(steps).fill(literal(gpuName(gpu))))),
     hovertemplate: `<b>%{text}</b><br>%{z:,.${digits}f}${unit}<br>%{x}<extra></extra>`,
-    ygap: 1,
+    ygap: rowHeight > 10 ? 1 : 0,
   };
 
   const marked = faults.slice(0, MOST_MARKS);
@@ -168,7 +154,6 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
       line: { color: colour("bad"), width: 2 },
     };
   };
-  const rowHeight = Math.max(5, Math.min(20, 280 / gpus.length));
   const labelled = rowsToLabel(
     gpus.map(([gpu]) => gpu),
     faulty,
@@ -199,7 +184,8 @@ export async function gpusOverTime(rows, body, signal, { range, step, faults, op
   area.classList.add("leads");
   area.on("plotly_click", ({ points: [{ y }] }) => go(gpuAddress(gpus[Number(y)][0])));
   const key = marked.length > 0 && h("span", {}, h("i", { class: "dot bad" }), "fault");
-  body.append(heatKey(number(ends[0], 0, unit), number(ends[1], 0, unit), key));
+  const median = h("span", {}, `Grey is the median, ${number((shades.low + shades.high) / 2, 0, unit)}`);
+  body.append(heatKey(shades, "lower", "higher", median, key));
 }
 
 /**

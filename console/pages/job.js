@@ -98,7 +98,7 @@ export function job(visit) {
       ),
   });
   loadPlotly().catch(() => "each plot reports it");
-  const subtitle = `A job of ${own.team} · ${fullTime(range.start)} to ${fullTime(range.end)} UTC`;
+  const subtitle = `Team ${own.team} · ${fullTime(range.start)} to ${fullTime(range.end)} UTC`;
   return page(own.job || "No job is named", subtitle, [report, map, together, faultList, nodes]);
 }
 

@@ -25,7 +25,7 @@ macro_rules! embed {
     };
 }
 
-static FILES: [(&str, LazyLock<File>); 34] = embed![
+static FILES: [(&str, LazyLock<File>); 35] = embed![
     "base.css",
     "explore.css",
     "explore/completion.js",
@@ -39,6 +39,7 @@ static FILES: [(&str, LazyLock<File>); 34] = embed![
     "lib/api.js",
     "lib/dom.js",
     "lib/format.js",
+    "lib/heat.js",
     "lib/links.js",
     "lib/panel.js",
     "lib/plot.js",

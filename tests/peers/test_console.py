@@ -174,8 +174,10 @@ def test_promql_is_completed_run_explained_and_saved(console, demo, hours):
     console.expect_refusals(400)
     assert console.params()["query"] == query.replace("vector", "vectr")
 
+    # The caret is where it was before the run.
+    for key in ["ArrowLeft"] * len("r(1))") + ["o"]:
+        page.keyboard.press(key)
     with console.redrawing():
-        page.get_by_role("textbox").fill(query)
         page.get_by_role("button", name="Run").click()
     matrix = demo.api("query_range", query=query, start=hours["from"], end=hours["to"], step=30, stats="all")
     drawn = [[y for y in trace["y"] if y is not None] for trace in console.traces("Result")]
