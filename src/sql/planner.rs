@@ -254,6 +254,7 @@ impl Planned {
     pub async fn execute(self) -> Result<Answer> {
         let (schema, Planned { plan, state, warnings }) = (self.schema(), self);
         let physical = state.query_planner().create_physical_plan(&plan, &state).await?;
+        state.config().get_extension::<super::SamplesRead>().inspect(|read| read.watch(&physical));
         let target = schema.clone();
         let batches =
             execute_stream(physical, state.task_ctx())?.map(move |batch| plain::convert(&batch?, &target));

@@ -55,7 +55,7 @@ pub struct ScanExec {
     /// Shared by the partitions.
     resolved: Arc<OnceCell<Arc<Resolved>>>,
     properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
+    pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
@@ -86,7 +86,6 @@ impl ScanExec {
             rows: MetricBuilder::new(&self.metrics).output_rows(partition),
             series: MetricBuilder::new(&self.metrics).counter("series", partition),
             samples: MetricBuilder::new(&self.metrics).counter("samples", partition),
-            of_statement: context.session_config().get_extension().unwrap_or_default(),
         };
         let batch_size = context.session_config().batch_size();
         Ok(Reader::new(self.spec.clone(), resolved, partition, batch_size, memory, counts))

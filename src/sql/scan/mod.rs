@@ -15,6 +15,7 @@ mod spans;
 mod steps;
 mod summary;
 mod table;
+mod tally;
 
 use std::fmt;
 
@@ -24,8 +25,8 @@ pub use bounds::Bounds;
 pub use columns::{Column, instant, label_columns, nanoseconds, numbers, time_type};
 pub use exec::{ScanExec, ScanSpec};
 pub use filters::value_bounds;
-pub use reader::SamplesRead;
 pub use table::ScanTable;
+pub use tally::SamplesRead;
 
 use super::fleet::Identity;
 use crate::model::{MatchOp, Matcher, TimeRange};

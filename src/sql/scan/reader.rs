@@ -57,21 +57,6 @@ pub struct Counts {
     pub rows: Count,
     pub series: Count,
     pub samples: Count,
-    pub of_statement: Arc<SamplesRead>,
-}
-
-/// By all scans of one statement on this node.
-#[derive(Default)]
-pub struct SamplesRead(Count);
-
-impl SamplesRead {
-    pub fn add(&self, samples: usize) {
-        self.0.add(samples);
-    }
-
-    pub fn get(&self) -> usize {
-        self.0.value()
-    }
 }
 
 pub struct Reader {
@@ -146,7 +131,6 @@ impl Reader {
             };
             self.counts.series.add(1);
             self.counts.samples.add(data.times.len());
-            self.counts.of_statement.add(data.times.len());
             work += COST_OF_A_SERIES + data.times.len();
             let series = self.steps.open(data, self.resolved.scale_of[number as usize], self.spec.read.range);
             self.collector.add(self.resolved.group_of[number as usize], series, &mut self.rows);
