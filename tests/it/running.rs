@@ -60,18 +60,19 @@ fn an_admin_sees_and_cancels_the_queries_of_its_workspace() {
 fn a_slow_query_is_logged_on_one_line_with_its_caller() {
     let (server, _config) = server("2s");
     call(&server, "reader", "GET", "/api/v1/query?query=1").expect(200);
-    let slow = form(&[("query", &format!("{ENDLESS_SQL}\n-- the end")), ("timeout", "2100ms")]);
-    call(&server, "reader", "GET", &format!("/api/v1/sql?{slow}")).expect(503);
+    let slow = form(&[("query", &format!("{ENDLESS_PROMQL}\n# the end")), ("timeout", "2100ms")]);
+    call(&server, "reader", "GET", &format!("/api/v1/query?{slow}")).expect(503);
     let lines = slow_lines(&server);
     let line = lines.last().unwrap();
     let parts = [
         r#"outcome="timed out" workspace=default token="grafana" address="127.0.0.1:"#,
-        r#"agent="a \"test\"" user="ada" language="sql" query="SELECT sum("#,
-        r#"\n-- the end""#,
+        r#"agent="a \"test\"" user="ada" language="promql" query="sum_over_time("#,
+        r#"\n# the end""#,
     ];
     assert!(parts.iter().all(|part| line.contains(part)), "{line}");
     assert!(
-        lines.iter().all(|line| !line.contains("promql")) && !server.output().contains("0123456789abcdef")
+        lines.iter().all(|line| !line.contains("query=\"1\""))
+            && !server.output().contains("0123456789abcdef")
     );
 }
 

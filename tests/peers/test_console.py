@@ -10,7 +10,7 @@ from analyst import ask, rows
 from playwright.sync_api import expect
 
 STRAGGLER = "gpu-005 · 5"
-ENDLESS = "SELECT sum(a.value % (b.value + 1)) FROM range(1000000) a, range(1000000) b"
+ENDLESS = "sum_over_time(deriv(vector(time())[1d:1s])[5d:1s])"
 
 
 @pytest.fixture
@@ -247,7 +247,7 @@ def test_leaving_a_page_cancels_its_query_and_so_does_the_button(console, open_c
     watcher = open_console(demo)
     watcher.open("status")
     running = watcher.panel("Running queries")
-    console.open("explore", language="sql")
+    console.open("explore", view="table")
     console.page.get_by_role("textbox").fill(ENDLESS)
     console.page.get_by_role("button", name="Run").click()
     expect(running).to_contain_text(ENDLESS)
@@ -260,7 +260,7 @@ def test_leaving_a_page_cancels_its_query_and_so_does_the_button(console, open_c
     console.page.get_by_role("link", name="Status").click()
     # Well inside the server's own timeout, which would end the query too.
     expect(running).to_contain_text("No query is running", timeout=30_000)
-    assert re.search(r'outcome="abandoned".*range\(1000000\)', demo.log.read_text())
+    assert re.search(r'outcome="abandoned".*deriv', demo.log.read_text())
 
     usage = demo.api("workspaces")[0]["usage"]
     assert watcher.figures("Storage")["Samples"] == f"{usage['stored_samples']:,}"
