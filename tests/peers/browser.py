@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlencode
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 @contextmanager
