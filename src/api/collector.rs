@@ -52,5 +52,5 @@ async fn reload(State(app): State<Arc<CollectorApp>>) -> Result<()> {
 }
 
 async fn expose(State(app): State<Arc<CollectorApp>>) -> Result<Response> {
-    metrics::page(app.started, |ours| app.counters.register(ours))
+    metrics::page(Default::default(), app.started, |ours| app.counters.register(ours)).map(metrics::reply)
 }

@@ -9,8 +9,10 @@ mod access;
 mod admin;
 mod answer;
 mod body;
+mod caller;
 mod collector;
 mod connection;
+mod console;
 mod error;
 mod federate;
 mod flight;
@@ -26,6 +28,7 @@ mod readers;
 mod remote_read;
 mod reply;
 mod routes;
+mod running;
 mod scope;
 mod scrapers;
 mod sql;
@@ -56,6 +59,7 @@ pub struct App {
     sql: crate::sql::Engine,
     memory: usize,
     readers: readers::Readers,
+    running: running::Running,
     writes: write::Admission,
     metrics: metrics::Metrics,
     scrape_config: std::sync::OnceLock<Arc<crate::collect::ConfigFile>>,
@@ -68,12 +72,15 @@ impl App {
         cluster: Arc<Cluster>,
         engine: Engine,
         memory: usize,
+        slow_query: std::time::Duration,
     ) -> std::io::Result<Arc<App>> {
         let (access, writes) =
             (Access::default(), write::Admission::new(memory, Limits::default().max_body_bytes));
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
         let engine = Arc::new(engine);
         let sql = crate::sql::Engine::new(engine.clone())?;
+        let running = running::Running::new(slow_query);
+        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, running, writes, metrics }))
         Ok(Arc::new(App {
             store,
             cluster,
@@ -82,6 +89,7 @@ impl App {
             sql,
             memory,
             readers,
+ running: running::Running::new(slow_query),
             writes,
             metrics,
             scrape_config: Default::default(),
@@ -115,7 +123,7 @@ impl App {
         tls: Option<Tls>,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let service = routes::router(self).into_make_service();
+        let service = routes::router(self).into_make_service_with_connect_info::<caller::Remote>();
         axum::serve(connection::Listener::new(listener, tls), service).with_graceful_shutdown(stop).await
     }
 }

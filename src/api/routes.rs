@@ -8,7 +8,7 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::IntoResponse;
-use axum::routing::{MethodFilter, MethodRouter, get, on, post, put};
+use axum::routing::{MethodFilter, MethodRouter, delete, get, on, post, put};
 use tower_http::CompressionLevel;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::compression::CompressionLayer;
@@ -17,7 +17,7 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, scrapers, sql, status,
+    App, admin, console, running, federate, lookup, metrics, origin, query, read, readers, scope, scrapers, sql, status,
     workspaces, write,
 };
 
@@ -55,7 +55,9 @@ pub fn router(app: Arc<App>) -> Router {
     let worth_packing =
         SizeAbove::new(1024).and(NotForContentType::const_new("application/x-streamed-protobuf"));
     Router::new()
-        .route("/", get(INDEX))
+        .route("/", get(console::index))
+        .route("/console/{*name}", get(console::file))
+        .route("/api", get(INDEX))
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
         .route("/-/reload", post_or_put(scrapers::reload).route_layer(from_fn(origin::refuse_other_origins)))
@@ -69,6 +71,7 @@ pub fn router(app: Arc<App>) -> Router {
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(CatchPanicLayer::custom(|_| ApiError::Internal("the handler panicked".into()).into_response()))
+        .layer(from_fn(console::spare_the_dialog))
         .layer(from_fn_with_state(app.clone(), metrics::track))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_packing))
         .with_state(app)
@@ -131,7 +134,7 @@ fn post_or_put<T: 'static>(handler: impl Handler<T, Arc<App>>) -> MethodRouter<A
 }
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> ApiError {
-    ApiError::NotFound(format!("there is no route {}; / lists the routes", uri.path()))
+    ApiError::NotFound(format!("there is no route {}; /api lists the routes", uri.path()))
 }
 
 async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> ApiError {

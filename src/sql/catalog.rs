@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{Result, SqlError, closest, external, listed};
-use super::scan::{Column, Read, ScanTable, Shape, Term, label_columns};
+use super::scan::{Column, Read, SamplesRead, ScanTable, Shape, Term, label_columns};
 use super::{Engine, Statement, Uploads};
 use crate::model::{METRIC_NAME, MatchOp, Matcher, TimeRange};
 use crate::storage::Snapshot;
@@ -34,6 +34,7 @@ pub struct Catalog {
     pub(super) uploads: Uploads,
     /// Cancelled once nobody waits for the statement.
     pub(super) ended: CancellationToken,
+    samples_read: Arc<SamplesRead>,
     /// For the users' tables that were read, until the statement ends.
     held: Arc<Mutex<Vec<MemoryReservation>>>,
 }
@@ -48,6 +49,13 @@ impl Catalog {
         ended: CancellationToken,
     ) -> Catalog {
         Catalog { engine, snapshot, uploads, ended, held: Arc::default() }
+    pub(super) fn new(engine: Engine, snapshot: Snapshot, uploads: Uploads, ended: CancellationToken) -> Catalog {
+        Catalog { engine, snapshot, uploads, ended, samples_read: Arc::default(), held: Arc::default() }
+    }
+
+    /// It grows while the statement runs.
+    pub fn samples_read(&self) -> Arc<SamplesRead> {
+        self.samples_read.clone()
     }
 
     /// Sorted by name.

@@ -40,7 +40,8 @@ pub struct Planned {
 
 impl Planner {
     pub fn new(catalog: Catalog, statement: &Statement) -> Planner {
-        let state = session::of_query(&catalog.engine.template, &catalog.snapshot, statement.now);
+        let mut state = session::of_query(&catalog.engine.template, &catalog.snapshot, statement.now);
+        state.config_mut().set_extension(catalog.samples_read());
         let parameters = statement.parameters.iter().map(|value| (String::new(), value.clone())).collect();
         Planner { known: Arc::new(Known::new(catalog, state, statement.now)), parameters }
     }
@@ -255,6 +256,7 @@ impl Planned {
     pub async fn execute(self) -> Result<Answer> {
         let (schema, Planned { plan, state, ended, warnings }) = (self.schema(), self);
         let physical = state.query_planner().create_physical_plan(&plan, &state).await?;
+        state.config().get_extension::<super::SamplesRead>().inspect(|read| read.watch(&physical));
         let physical = guard::interruptible(physical, &ended)?;
         let target = schema.clone();
         let batches =

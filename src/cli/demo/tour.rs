@@ -97,8 +97,8 @@ pub fn text(mut address: SocketAddr, flight: SocketAddr, nodes: u32, hours: u32,
          {questions}\n\n\
          The same and more in SQL:\n\n\
          {statements}\n\n\
-         Live samples are flowing. Grafana can use {url} as a Prometheus data source.\n\
-         Notebooks can use Flight at grpc://{flight}. Ctrl-C stops the demo.",
+         Live samples are flowing. Notebooks can use Flight at grpc://{flight}. Ctrl-C stops the demo.\n\
+         Open {url} in a browser to see the fleet. To Grafana, that address is a Prometheus data source.",
         samples = HumanCount(samples as u64),
         gpus = nodes as usize * GPUS_PER_NODE,
         statements = statements.join("\n\n"),

@@ -68,7 +68,7 @@ pub struct ScanExec {
     /// The pass that finds its spans, and its number among the scans of that.
     pass: Option<(Arc<Pass>, usize)>,
     properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
+    pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {

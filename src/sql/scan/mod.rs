@@ -19,6 +19,7 @@ mod spans;
 mod steps;
 mod summary;
 mod table;
+mod tally;
 
 use std::fmt;
 
@@ -30,6 +31,7 @@ pub use exec::{ScanExec, ScanSpec};
 pub use filters::value_bounds;
 pub use pass::SharePasses;
 pub use table::ScanTable;
+pub use tally::SamplesRead;
 
 use super::fleet::Identity;
 use crate::model::{MatchOp, Matcher, TimeRange};
