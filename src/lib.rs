@@ -12,6 +12,7 @@ mod cluster;
 mod ingest;
 mod model;
 mod promql;
+mod rules;
 mod sql;
 mod storage;
 

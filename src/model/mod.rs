@@ -16,7 +16,7 @@ mod workspace;
 pub use batch::{BatchSeries, Extra, WriteBatch};
 pub use histogram::Histogram;
 pub use labels::{Fingerprint, Labels, LabelsBuilder, LabelsList, LabelsRef, METRIC_NAME};
-pub use matcher::{MatchOp, Matcher, MatcherError, anchored_regex};
+pub use matcher::{MatchOp, Matcher, MatcherError, anchored_regex, search_regex};
 pub use opaque::Opaque;
 pub use sample::{Exemplar, Metadata, STALE, Value, is_stale};
 pub use time::{Day, Interval, TimeRange, Timestamp};

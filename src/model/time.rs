@@ -37,6 +37,11 @@ impl Timestamp {
         self.0 as f64 / 1000.0
     }
 
+    pub fn rfc3339(self) -> String {
+        let time = chrono::DateTime::from_timestamp_millis(self.0);
+        time.map_or_else(|| self.0.to_string(), |time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
+    }
+
     pub fn day(self) -> Day {
         Day(self.0.div_euclid(Interval::DAY.0))
     }

@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::rule::{Alerting, Group, Rule};
+use super::rule::{Alerting, Group, Rule, Templates};
 use super::template::Template;
 use crate::model::text::parse_duration;
 use crate::model::{Interval, METRIC_NAME, MatchOp};
@@ -223,7 +223,7 @@ impl Reader<'_> {
             (None, Some(name)) => {
                 let labels = self.templates("label", written.iter().map(|(name, text)| (*name, *text)));
                 let annotations = self.templates("annotation", rule.annotations.iter().flatten());
-                (name, Some(Alerting { hold, keep_firing_for, labels, annotations }))
+                (name, Some(Alerting { hold, keep_firing_for, templates: Templates { labels, annotations }.into() }))
             }
             _ => {
                 self.report(at, "a rule needs one of `record` and `alert`, and not both");

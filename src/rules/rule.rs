@@ -1,6 +1,7 @@
 //! Rules and their groups, once they are checked.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::template::Template;
 use crate::model::Interval;
@@ -36,13 +37,19 @@ pub struct Alerting {
     /// `for`.
     pub hold: Interval,
     pub keep_firing_for: Interval,
+    pub templates: Arc<Templates>,
+}
+
+#[derive(Default)]
+pub struct Templates {
     pub labels: Vec<(String, Template)>,
     pub annotations: Vec<(String, Template)>,
 }
 
 impl Alerting {
     pub fn may_query(&self) -> bool {
-        self.labels.iter().chain(&self.annotations).any(|(_, template)| template.may_query())
+        let Templates { labels, annotations } = &*self.templates;
+        labels.iter().chain(annotations).any(|(_, template)| template.may_query())
     }
 }
 

@@ -129,8 +129,17 @@ fn compile(pattern: &str) -> Result<Test, MatcherError> {
 
 /// `pattern` as a matcher reads it, with its capture groups.
 pub fn anchored_regex(pattern: &str) -> Result<regex::Regex, MatcherError> {
-    let translation = re2::translate(pattern, re2::Groups::Captured)?;
-    regex::RegexBuilder::new(&translation.pattern).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
+    build(&re2::translate(pattern, re2::Groups::Captured)?.pattern)
+}
+
+/// `pattern` as Go reads it: it matches anywhere, and `.` is no newline.
+pub fn search_regex(pattern: &str) -> Result<regex::Regex, MatcherError> {
+    let anchored = re2::translate(&format!("(?-s){pattern}"), re2::Groups::Captured)?.pattern;
+    build(&anchored[r"\A".len()..anchored.len() - r"\z".len()])
+}
+
+fn build(translated: &str) -> Result<regex::Regex, MatcherError> {
+    regex::RegexBuilder::new(translated).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
         match error {
             regex::Error::Syntax(cause) => MatcherError::refused(&cause),
             _ => MatcherError::too_large(),

@@ -1,0 +1,207 @@
+//! One rule at one instant: its query, its templates, and the samples that it writes.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::alerts::{self, Absence, Alert, Pairs};
+use super::rule::{Alerting, Rule, Templates};
+use super::state::{RuleState, Slot};
+use super::template::{self, Samples, Subject, Surroundings};
+use super::{Fault, Ruler};
+use crate::model::{Interval, Labels, METRIC_NAME, STALE, Timestamp, Value};
+use crate::promql::{self, Engine, Query, QueryError, QueryValue};
+use crate::storage::Workspace;
+
+/// After an outage no alert resolves for as long as it lasted, up to this.
+const MAX_CATCH_UP: Interval = Interval::MINUTE.times(10);
+/// For the labels and annotations of one rule's alerts. Every node holds them, outside any budget.
+const MAX_ALERT_BYTES: usize = 64 << 20;
+
+/// The series that a rule last wrote. Those that it does not write again are marked stale.
+pub type Written = HashSet<Labels>;
+
+pub struct Evaluation<'a> {
+    pub ruler: &'a Ruler,
+    pub slot: &'a Slot,
+    pub workspace: &'a Arc<Workspace>,
+    pub now: Timestamp,
+}
+
+impl Evaluation<'_> {
+    pub async fn run(&self, rule: &Rule, mut written: Written) -> Written {
+        let before = self.slot.state.lock().rules.get(&rule.id).cloned().unwrap_or_default();
+        let (began, mut state) = (Instant::now(), RuleState::clone(&before));
+        if let Some(since) = state.outage_since.take() {
+            state.doubted_until = state.doubted_until.max(self.now + (self.now - since).min(MAX_CATCH_UP));
+        }
+        let outcome = match &rule.alerting {
+            None => self.record(rule, &mut written).await,
+            Some(alerting) => self.alert(rule, alerting, &mut state, &mut written).await,
+        };
+        if let Err(Fault::Outage(_)) = outcome {
+            state.outage_since = before.outage_since.or(Some(self.now));
+        }
+        state.error = outcome.err().map(|fault| fault.to_string());
+        (state.evaluated, state.seconds) = (self.now, began.elapsed().as_secs_f64());
+        self.ruler.counters.evaluations.fetch_add(1, Relaxed);
+        self.ruler.counters.failures.fetch_add(state.error.is_some().into(), Relaxed);
+        if let Some(error) = state.error.as_ref().filter(|_| before.error.is_none()) {
+            let (workspace, group) = (&self.slot.workspace, &self.slot.group.name);
+            tracing::warn!(%workspace, group, rule = rule.name, error, "a rule fails");
+        }
+        self.slot.state.lock().rules.insert(rule.id, Arc::new(state));
+        written
+    }
+
+    /// The time of its query and its samples.
+    pub fn sample_time(&self) -> Timestamp {
+        self.now - self.slot.group.query_offset.unwrap_or(self.ruler.options.query_offset)
+    }
+
+    async fn samples(&self, rule: &Rule) -> Result<Samples, Fault> {
+        query(&self.ruler.engine, self.workspace, &rule.query, self.sample_time()).await
+    }
+
+    async fn record(&self, rule: &Rule, written: &mut Written) -> Result<(), Fault> {
+        let mut samples = self.samples(rule).await?;
+        let own = rule.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let own = own.chain([(METRIC_NAME, rule.name.as_str())]);
+        for (labels, _) in &mut samples {
+            *labels = Labels::from_pairs(labels.iter().chain(own.clone()));
+        }
+        require_distinct(samples.iter().map(|sample| &sample.0), "rule")?;
+        self.require_within_limit(samples.len(), "series")?;
+        self.write(samples, written).await
+    }
+
+    async fn alert(
+        &self,
+        rule: &Rule,
+        alerting: &Alerting,
+        state: &mut RuleState,
+        written: &mut Written,
+    ) -> Result<(), Fault> {
+        let found = self.describe(rule, alerting, self.samples(rule).await?).await?;
+        require_distinct(found.iter().map(|alert| &alert.labels), "alert")?;
+        let advance = |absence| alerts::advance(alerting, &state.alerts, &found, self.now, absence);
+        let after = advance(if self.now < state.doubted_until { Absence::Doubted } else { Absence::Trusted });
+        let active = || after.iter().filter(|alert| alert.is_active());
+        if let Err(fault) = self.require_within_limit(active().count(), "alerts") {
+            state.alerts.clear();
+            return Err(fault);
+        }
+        let outcome = self.write(active().flat_map(Alert::samples).collect(), written).await;
+        // A store that takes no writes, such as a full disk, still answers queries: with ever fewer samples.
+        state.alerts = if let Err(Fault::Outage(_)) = outcome { advance(Absence::Doubted) } else { after };
+        outcome
+    }
+
+    /// An alert for each sample, with its templates expanded.
+    async fn describe(&self, rule: &Rule, alerting: &Alerting, samples: Samples) -> Result<Vec<Alert>, Fault> {
+        let (engine, workspace, now) = (self.ruler.engine.clone(), self.workspace.clone(), self.now);
+        let (runtime, outage) = (tokio::runtime::Handle::current(), Arc::new(OnceLock::new()));
+        let noted = outage.clone();
+        let query = Box::new(move |text: &str| {
+            let answer = noted.get().cloned().map_or_else(|| runtime.block_on(query(&engine, &workspace, text, now)), Err);
+            if let Err(fault @ Fault::Outage(_)) = &answer {
+                noted.get_or_init(|| fault.clone());
+            }
+            answer.map_err(|fault| fault.to_string())
+        });
+        let options = &self.ruler.options;
+        let (external_url, external_labels) = (options.external_url.clone(), options.external_labels.clone());
+        let surroundings = Surroundings { now, external_url, external_labels, query };
+        let (name, templates) = (rule.name.clone(), alerting.templates.clone());
+        let expand = move || {
+            let mut bytes = 0;
+            let alerts = samples.iter().map(|(labels, value)| {
+                let subject = Subject::new(labels, value);
+                let alert = describe_one(&name, labels, value, &templates, &subject);
+                bytes += alert.labels.iter().chain(&alert.annotations).map(|(a, b)| a.len() + b.len()).sum::<usize>();
+                let too_large = || Fault::Rule(format!("the alerts are over the limit of {MAX_ALERT_BYTES} bytes"));
+                (bytes <= MAX_ALERT_BYTES).then_some(alert).ok_or_else(too_large)
+            });
+            alerts.collect::<Result<Vec<_>, _>>()
+        };
+        let alerts = tokio::task::spawn_blocking(|| template::within(surroundings, expand)).await;
+        // An error's text in a label would make another alert of it, and resolve the true one.
+        outage.get().cloned().map_or(Ok(()), Err)?;
+        alerts.map_err(|error| Fault::Rule(format!("cannot expand the templates: {error}")))?
+    }
+
+    fn require_within_limit(&self, count: usize, what: &str) -> Result<(), Fault> {
+        match self.slot.group.limit {
+            limit @ 1.. if count > limit => Err(Fault::Rule(format!("exceeded limit of {limit} with {count} {what}"))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn write(&self, mut samples: Samples, written: &mut Written) -> Result<(), Fault> {
+        let now_written: Written = samples.iter().map(|sample| sample.0.clone()).collect();
+        samples.extend(stale(written.difference(&now_written).cloned()));
+        if samples.is_empty() {
+            return Ok(());
+        }
+        let outcome = self.ruler.host.write(self.workspace.clone(), self.sample_time(), samples).await;
+        if !matches!(outcome, Err(Fault::Outage(_))) {
+            *written = now_written;
+        }
+        outcome
+    }
+}
+
+pub fn stale(series: impl Iterator<Item = Labels>) -> impl Iterator<Item = (Labels, Value)> {
+    series.map(|labels| (labels, Value::Float(STALE)))
+}
+
+fn describe_one(
+    name: &str,
+    labels: &Labels,
+    value: &Value,
+    templates: &Templates,
+    subject: &Subject,
+) -> Alert {
+    let expand = |(name, template): &(String, template::Template)| (name.clone(), template.expand(subject));
+    let own = labels.iter().filter(|label| label.0 != METRIC_NAME).map(|(a, b)| (a.to_owned(), b.to_owned()));
+    let mut labels: Pairs = own.collect();
+    labels.extend(templates.labels.iter().map(expand).chain([("alertname".to_owned(), name.to_owned())]));
+    labels.retain(|_, value| !value.is_empty());
+    let value = exponent_form(if let Value::Float(value) = value { *value } else { 0.0 });
+    Alert { labels, annotations: templates.annotations.iter().map(expand).collect(), value, ..Alert::default() }
+}
+
+/// Go's `strconv.FormatFloat(value, 'e', -1, 64)`.
+fn exponent_form(value: f64) -> String {
+    match format!("{value:e}").split_once('e') {
+        Some((digits, exponent)) => format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0)),
+        None => crate::model::text::format_float(value),
+    }
+}
+
+fn require_distinct<T: Eq + std::hash::Hash>(mut labels: impl Iterator<Item = T>, kind: &str) -> Result<(), Fault> {
+    let mut seen = HashSet::new();
+    if labels.all(|labels| seen.insert(labels)) {
+        return Ok(());
+    }
+    Err(Fault::Rule(format!("vector contains metrics with the same labelset after applying {kind} labels")))
+}
+
+async fn query(engine: &Engine, workspace: &Arc<Workspace>, text: &str, at: Timestamp) -> Result<Samples, Fault> {
+    let evaluation = promql::Evaluation::Instant(at);
+    let query = Query { text: text.to_owned(), evaluation, lookback: None, timeout: None };
+    let answer = engine.query(workspace.clone(), query).await.map_err(|error| match error {
+        QueryError::Timeout | QueryError::Storage(_) => Fault::Outage(error.to_string()),
+        _ => Fault::Rule(error.to_string()),
+    })?;
+    let sample = |mut series: promql::Series| {
+        let histogram = series.histograms.pop().map(|point| Value::Histogram(Box::new(point.1)));
+        Some((series.labels, histogram.or(series.floats.pop().map(|point| Value::Float(point.1)))?))
+    };
+    match answer.value {
+        QueryValue::Scalar(_, value) => Ok(vec![(Labels::default(), Value::Float(value))]),
+        QueryValue::Vector(series) => Ok(series.into_iter().filter_map(sample).collect()),
+        _ => Err(Fault::Rule("rule result is not a vector or scalar".to_owned())),
+    }
+}

@@ -1,0 +1,83 @@
+//! Recording and alerting rules. It may call `promql`, `storage` and `model`, and reaches the write
+//! path and other nodes through a `Host`.
+//!
+//! `sources` finds the files and `file` reads them. `ruler` settles with the other nodes which groups
+//! run here, `runner` keeps a group's schedule, `evaluation` runs one rule and `alerts` moves its
+//! alerts on. `notifier` sends whatever is firing, on a clock of its own, so that no query can hold it up.
+
+mod alerts;
+mod evaluation;
+mod file;
+mod notifier;
+mod rule;
+mod ruler;
+mod runner;
+mod sources;
+mod state;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use bytes::Bytes;
+use url::Url;
+
+pub use self::alerts::Alert;
+pub use self::file::{MAX_FILE_BYTES, decode, load, parse};
+pub use self::rule::Rule;
+pub use self::ruler::Ruler;
+pub use self::sources::{Shelf, ShelfError};
+pub use self::state::{RuleState, Slot};
+use crate::model::{Interval, Labels, Timestamp, Value};
+use crate::storage::Workspace;
+
+pub struct Options {
+    /// Files, folders and patterns. Their groups belong to the default workspace.
+    pub files: Vec<String>,
+    pub alertmanagers: Vec<Url>,
+    /// For groups that give none.
+    pub interval: Interval,
+    pub query_offset: Interval,
+    pub external_labels: BTreeMap<String, String>,
+    /// With no `/` at its end.
+    pub external_url: String,
+}
+
+/// Why a rule's evaluation failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    /// The store cannot be read or written, so samples may be missing for a while afterwards too.
+    #[error("{0}")]
+    Outage(String),
+    #[error("{0}")]
+    Rule(String),
+}
+
+#[async_trait::async_trait]
+pub trait Host: Send + Sync {
+    /// Through the same checks as any other write.
+    async fn write(
+        &self,
+        workspace: Arc<Workspace>,
+        time: Timestamp,
+        samples: Vec<(Labels, Value)>,
+    ) -> Result<(), Fault>;
+
+    fn is_cluster(&self) -> bool;
+
+    /// What `Ruler::answer` gives on each other node that answers soon.
+    async fn ask_others(&self, request: Bytes) -> Vec<Bytes>;
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub evaluations: AtomicU64,
+    pub failures: AtomicU64,
+    pub missed: AtomicU64,
+    pub load_failures: AtomicU64,
+    pub alerts_sent: AtomicU64,
+    pub send_failures: AtomicU64,
+}

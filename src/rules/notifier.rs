@@ -1,0 +1,126 @@
+//! Tells each Alertmanager what is firing and what has resolved. There is no queue: each second it
+//! sends what that Alertmanager has not heard lately, so a failure loses nothing and holds no memory.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::{Alert, Rule, Ruler, Slot};
+use crate::model::{Interval, Timestamp, WorkspaceId};
+
+const TICK: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const ALERTS_PER_REQUEST: usize = 256;
+/// A firing alert is sent at each of its group's intervals, and at least this often.
+const RESEND: Interval = Interval::MINUTE;
+/// An Alertmanager resolves an alert that it has not heard of for this many periods.
+const PERIODS_VALID: i64 = 4;
+
+struct Notifier {
+    ruler: Arc<Ruler>,
+    client: reqwest::Client,
+    url: Url,
+    /// By a hash of the alert with its rule, and of when it fired and resolved.
+    sent: HashMap<u64, Instant>,
+    hasher: foldhash::quality::RandomState,
+}
+
+pub fn start(ruler: &Arc<Ruler>, stop: &CancellationToken) -> reqwest::Result<()> {
+    for base in &ruler.options.alertmanagers {
+        let mut url = base.clone();
+        let path = base.path().trim_end_matches('/').trim_end_matches("/api/v2/alerts");
+        url.set_path(&format!("{path}/api/v2/alerts"));
+        let client = reqwest::Client::builder().timeout(TIMEOUT).no_proxy();
+        // Following one would turn the POST into a GET, whose success would pass for delivery.
+        let client = client.redirect(reqwest::redirect::Policy::none());
+        let client = client.tls_built_in_native_certs(url.scheme() == "https").build()?;
+        let notifier = Notifier { ruler: ruler.clone(), client, url, sent: HashMap::new(), hasher: Default::default() };
+        tokio::spawn(stop.clone().run_until_cancelled_owned(notifier.run()));
+    }
+    Ok(())
+}
+
+impl Notifier {
+    async fn run(mut self) {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(TICK).await;
+            let mut failure = None;
+            for batch in self.due().chunks(ALERTS_PER_REQUEST) {
+                let outcome = self.post(batch.iter().map(|alert| &alert.1).collect()).await;
+                // An Alertmanager keeps the good alerts of a request that it calls bad.
+                if outcome.as_ref().err().is_none_or(|(is_final, _)| *is_final) {
+                    self.sent.extend(batch.iter().map(|alert| (alert.0, Instant::now())));
+                }
+                let Err((is_final, cause)) = outcome else {
+                    self.ruler.counters.alerts_sent.fetch_add(batch.len() as u64, Relaxed);
+                    was_failing = false;
+                    continue;
+                };
+                self.ruler.counters.send_failures.fetch_add(1, Relaxed);
+                failure = Some(cause);
+                if !is_final {
+                    break;
+                }
+            }
+            if let Some(error) = failure.filter(|_| !std::mem::replace(&mut was_failing, true)) {
+                let alertmanager = self.url.origin().ascii_serialization();
+                tracing::warn!(alertmanager, error, "cannot send alerts");
+            }
+        }
+    }
+
+    fn due(&mut self) -> Vec<(u64, Value)> {
+        let (mut due, mut still_known) = (vec![], HashMap::new());
+        for slot in self.ruler.running_here() {
+            let (state, period) = (slot.state(), Duration::from_millis(slot.interval.min(RESEND).0 as u64));
+            for rule in &slot.group.rules {
+                let alerts = state.rules.get(&rule.id).into_iter().flat_map(|state| &state.alerts);
+                for alert in alerts.filter(|alert| alert.fired_at.is_some()) {
+                    let id = self.hasher.hash_one((slot.key, rule.id, &alert.labels, alert.fired_at, alert.resolved_at));
+                    let sent = self.sent.get(&id).copied();
+                    still_known.extend(sent.map(|at| (id, at)));
+                    if sent.is_none_or(|at| alert.is_active() && at.elapsed() >= period) {
+                        due.push((id, self.message(&slot, rule, alert)));
+                    }
+                }
+            }
+        }
+        self.sent = still_known;
+        due
+    }
+
+    fn message(&self, slot: &Slot, rule: &Rule, alert: &Alert) -> Value {
+        let options = &self.ruler.options;
+        let mut labels = options.external_labels.clone();
+        labels.extend(alert.labels.clone());
+        // All workspaces share the Alertmanagers, and one must not end or pass for another's alerts.
+        if slot.workspace != WorkspaceId::default() {
+            labels.insert("workspace".to_owned(), slot.workspace.to_string());
+        }
+        let valid_until = Timestamp::now() + slot.interval.max(RESEND).times(PERIODS_VALID);
+        let query: String = form_urlencoded::byte_serialize(rule.query.as_bytes()).collect();
+        json!({
+            "labels": labels,
+            "annotations": alert.annotations,
+            "startsAt": alert.fired_at.map(Timestamp::rfc3339),
+            "endsAt": alert.resolved_at.unwrap_or(valid_until).rfc3339(),
+            "generatorURL": format!("{}/graph?g0.expr={query}&g0.tab=1", options.external_url),
+        })
+    }
+
+    /// The error says whether the same request would fail again.
+    async fn post(&self, alerts: Vec<&Value>) -> Result<(), (bool, String)> {
+        let failed = |error: reqwest::Error| (false, format!("{:#}", anyhow::Error::from(error.without_url())));
+        let mut reply = self.client.post(self.url.clone()).json(&alerts).send().await.map_err(failed)?;
+        let (status, text) = (reply.status(), reply.chunk().await.ok().flatten().unwrap_or_default());
+        let text = String::from_utf8_lossy(&text[..text.len().min(300)]).into_owned();
+        if status.is_success() { Ok(()) } else { Err((status == 400, format!("{status}: {}", text.trim()))) }
+    }
+}

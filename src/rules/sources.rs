@@ -1,0 +1,222 @@
+//! Where groups come from: the files that the flags name, and those that admins store in a workspace.
+//! A file that has gone bad leaves its last good groups running.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Ruler;
+use super::file::{self, Problems};
+use super::rule::Group;
+use super::state::{FORMAT_VERSION, Slot, key_of};
+use crate::model::WorkspaceId;
+use crate::promql::Features;
+use crate::storage::{BlobInfo, Blobs, StorageError, Workspace};
+
+const PREFIX: &str = "rules.";
+const MAX_NAME: usize = 100;
+const MAX_FILES: usize = 1000;
+/// A change is announced to every node. This is for one that missed it.
+const LISTING_PERIOD: Duration = Duration::from_secs(60);
+
+/// The rule files that are stored in a workspace.
+pub struct Shelf(pub Blobs);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ShelfError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("there is no rule file {0:?}")]
+    Missing(String),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    text: String,
+}
+
+impl Shelf {
+    async fn list(&self) -> Result<Vec<BlobInfo>, StorageError> {
+        let named = |blob: BlobInfo| Some(BlobInfo { name: blob.name.strip_prefix(PREFIX)?.to_owned(), ..blob });
+        Ok(self.0.list().await?.into_iter().filter_map(named).collect())
+    }
+
+    pub async fn names(&self) -> Result<Vec<String>, ShelfError> {
+        Ok(self.list().await?.into_iter().map(|blob| blob.name).collect())
+    }
+
+    pub async fn get(&self, name: &str) -> Result<String, ShelfError> {
+        let bytes = self.0.get(&blob_of(name)?).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
+        let stored = serde_json::from_slice(&bytes).ok().filter(|s: &Stored| s.format == FORMAT_VERSION);
+        let unreadable = || format!("the rule file {name:?} is damaged, or a newer version wrote it");
+        stored.map(|stored| stored.text).ok_or_else(|| ShelfError::Invalid(unreadable()))
+    }
+
+    /// Stores nothing of a file that has a mistake.
+    pub async fn put(&self, name: &str, bytes: Vec<u8>, features: Features) -> Result<(), ShelfError> {
+        let (blob, names) = (blob_of(name)?, self.names().await?);
+        if names.len() >= MAX_FILES && !names.iter().any(|known| known == name) {
+            return Err(ShelfError::Invalid(format!("the workspace is at the limit of {MAX_FILES} rule files")));
+        }
+        let groups = tokio::task::block_in_place(|| file::parse(name, &bytes, features));
+        if groups.map_err(|problems| ShelfError::Invalid(problems.to_string()))?.is_empty() {
+            return Err(ShelfError::Invalid(format!("{name}: there is no group; to remove the file, delete it")));
+        }
+        let stored = Stored { format: FORMAT_VERSION, text: file::decode(&bytes).unwrap_or_default() };
+        Ok(self.0.put(&blob, serde_json::to_vec(&stored).expect("it is only text")).await?)
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), ShelfError> {
+        let blob = blob_of(name)?;
+        self.0.get(&blob).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
+        Ok(self.0.delete(&blob).await?)
+    }
+}
+
+fn blob_of(name: &str) -> Result<String, ShelfError> {
+    let allowed = |c: u8| c.is_ascii_alphanumeric() || b"-_.".contains(&c);
+    if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(format!("{PREFIX}{name}"));
+    }
+    Err(ShelfError::Invalid(format!("invalid name {name:?}: use 1 to {MAX_NAME} letters, digits, -, _ and .")))
+}
+
+#[derive(Default)]
+pub struct Sources {
+    files: BTreeMap<String, Loaded>,
+    stored: BTreeMap<WorkspaceId, BTreeMap<String, Loaded>>,
+    listed: HashMap<WorkspaceId, Instant>,
+    last_problem: Option<String>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    /// Of the content that `slots` came from.
+    version: String,
+    slots: Vec<Arc<Slot>>,
+}
+
+impl Loaded {
+    fn replace(&mut self, version: String, groups: Vec<Group>, workspace: &WorkspaceId, file: &str, ruler: &Ruler) {
+        tracing::info!(%workspace, file, groups = groups.len(), "loaded rules");
+        let states: HashMap<_, _> = self.slots.iter().map(|slot| (slot.key, slot.state.clone())).collect();
+        let slot = |group: Group| {
+            let (key, interval) = (key_of(workspace, file, &group), group.interval.unwrap_or(ruler.options.interval));
+            let state = states.get(&key).cloned().unwrap_or_default();
+            Arc::new(Slot { key, workspace: workspace.clone(), file: file.to_owned(), group, interval, state })
+        };
+        *self = Loaded { version, slots: groups.into_iter().map(slot).collect() };
+    }
+}
+
+impl Sources {
+    pub fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
+        self.files.values().chain(self.stored.values().flat_map(BTreeMap::values)).flat_map(|file| &file.slots)
+    }
+
+    pub async fn refresh(&mut self, ruler: &Ruler, changed: Option<&WorkspaceId>) {
+        let mut problems = self.read_files(ruler).err().map_or(vec![], |problems| problems.0);
+        let workspaces = ruler.store.workspaces();
+        let exists = |id: &WorkspaceId| workspaces.iter().any(|workspace| workspace.id() == id);
+        self.stored.retain(|id, _| exists(id));
+        self.listed.retain(|id, at| exists(id) && Some(id) != changed && at.elapsed() < LISTING_PERIOD);
+        for workspace in &workspaces {
+            if !self.listed.contains_key(workspace.id()) {
+                match self.read_stored(ruler, workspace, &mut problems).await {
+                    Ok(()) => _ = self.listed.insert(workspace.id().clone(), Instant::now()),
+                    Err(error) => {
+                        problems.push(error.to_string());
+                        break;
+                    }
+                }
+            }
+        }
+        let problem = (!problems.is_empty()).then(|| Problems(problems).to_string());
+        ruler.counters.load_failures.fetch_add(problem.is_some().into(), Relaxed);
+        if problem.is_some() && problem != self.last_problem {
+            tracing::warn!(error = problem, "keeping rules as they were");
+        }
+        self.last_problem = problem;
+    }
+
+    pub fn read_files(&mut self, ruler: &Ruler) -> Result<(), Problems> {
+        if ruler.options.files.is_empty() {
+            return Ok(());
+        }
+        tokio::task::block_in_place(|| {
+            let found: Vec<_> = ruler.options.files.iter().map(|text| expand(text)).collect::<Result<_, _>>()?;
+            let paths: BTreeMap<_, _> = found.iter().flatten().map(|path| (name_of(path), path)).collect();
+            self.files.retain(|name, _| paths.contains_key(name));
+            let read = |(name, path): (&String, &&PathBuf)| {
+                let (bytes, loaded) = (file::read(path)?, self.files.entry(name.clone()).or_default());
+                let version = xxh3_64(&bytes).to_string();
+                // An editor empties a file before it writes it.
+                if version != loaded.version && !bytes.is_empty() {
+                    let groups = file::parse(name, &bytes, ruler.engine.features())?;
+                    loaded.replace(version, groups, &WorkspaceId::default(), name, ruler);
+                }
+                Ok(())
+            };
+            let problems: Vec<_> = paths.iter().map(read).filter_map(Result::err).flat_map(|p: Problems| p.0).collect();
+            if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+        })
+    }
+
+    async fn read_stored(
+        &mut self,
+        ruler: &Ruler,
+        workspace: &Workspace,
+        problems: &mut Vec<String>,
+    ) -> Result<(), StorageError> {
+        let shelf = Shelf(workspace.blobs());
+        let (blobs, files) = (shelf.list().await?, self.stored.entry(workspace.id().clone()).or_default());
+        files.retain(|name, _| blobs.iter().any(|blob| blob.name == *name));
+        for BlobInfo { name, version, .. } in blobs {
+            let loaded = files.entry(name.clone()).or_default();
+            if version == loaded.version && !version.is_empty() {
+                continue;
+            }
+            let parse = |text: String| file::parse(&name, text.as_bytes(), ruler.engine.features());
+            match shelf.get(&name).await.map(|text| tokio::task::block_in_place(|| parse(text))) {
+                Ok(Ok(groups)) => loaded.replace(version, groups, workspace.id(), &name, ruler),
+                Err(ShelfError::Storage(error)) => return Err(error),
+                Ok(Err(error)) => problems.push(format!("workspace {}: {error}", workspace.id())),
+                Err(error) => problems.push(format!("workspace {}: {error}", workspace.id())),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Always with a `/`, which no stored file's name has.
+fn name_of(path: &Path) -> String {
+    let name = path.display().to_string();
+    if name.contains('/') { name } else { format!("./{name}") }
+}
+
+/// A file, a folder's YAML files, or what a pattern matches.
+fn expand(text: &str) -> Result<Vec<PathBuf>, Problems> {
+    let (path, failed) = (Path::new(text), |error: &dyn std::fmt::Display| Problems(vec![format!("{text}: {error}")]));
+    if path.is_dir() {
+        let entries = path.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+        let is_yaml = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            !name.starts_with('.') && (name.ends_with(".yml") || name.ends_with(".yaml"))
+        };
+        Ok(entries.map_err(|error| failed(&error))?.into_iter().filter(is_yaml).collect())
+    } else if path.exists() || !text.contains(['*', '?', '[']) {
+        Ok(vec![path.to_owned()])
+    } else {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let paths = glob::glob_with(text, options).map_err(|error| failed(&error))?;
+        paths.collect::<Result<_, _>>().map_err(|error| failed(&error))
+    }
+}
