@@ -1,0 +1,263 @@
+//! The routes of rules and alerts, and the ruler's way to the write path and to other nodes.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::FutureExt;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::error::{ApiError, Result};
+use super::params::Params;
+use super::reply::success;
+use super::scope::Scope;
+use super::{App, body, write};
+use crate::ingest::{Limits, check_computed};
+use crate::model::{self, Labels, Matcher, Timestamp};
+use crate::rules::{Alert, Fault, Host, MAX_FILE_BYTES, Options, Rule, RuleState, Ruler, Shelf, Slot};
+use crate::storage::Workspace;
+
+const TOPIC: &str = "rules";
+/// How Go prints a time that was never set.
+const NEVER: &str = "0001-01-01T00:00:00Z";
+
+struct Server {
+    app: Weak<App>,
+    is_cluster: bool,
+}
+
+#[async_trait::async_trait]
+impl Host for Server {
+    async fn write(
+        &self,
+        workspace: Arc<Workspace>,
+        time: Timestamp,
+        samples: Vec<(Labels, model::Value)>,
+    ) -> std::result::Result<(), Fault> {
+        let app = self.app.upgrade().ok_or_else(|| Fault::Outage("the server is stopping".to_owned()))?;
+        let check = move |limits: &Limits, now, oldest| check_computed(samples, time, limits, now, oldest);
+        match write::store(app, workspace, check).await {
+            Ok((_, refused)) if refused.is_empty() => Ok(()),
+            Ok((_, refused)) => Err(Fault::Rule(refused.to_string())),
+            Err(ApiError::BadData(cause) | ApiError::TooLarge(cause)) => Err(Fault::Rule(cause)),
+            Err(error) => Err(Fault::Outage(error.to_string())),
+        }
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.is_cluster
+    }
+
+    async fn ask_others(&self, request: Bytes) -> Vec<Bytes> {
+        let Some(app) = self.app.upgrade() else { return vec![] };
+        app.cluster.ask_all(TOPIC, request).await
+    }
+}
+
+impl App {
+    /// Runs rules until `stop`.
+    pub async fn start_rules(self: &Arc<App>, options: Options, stop: CancellationToken) -> anyhow::Result<()> {
+        let host = Box::new(Server { app: Arc::downgrade(self), is_cluster: !self.cluster.members().is_empty() });
+        let ruler = Ruler::start(options, self.store.clone(), self.engine.clone(), host, stop).await?;
+        self.ruler.get_or_init(|| ruler.clone());
+        self.cluster.answer_with(TOPIC, Arc::new(move |request| ruler.clone().answer(request).boxed()));
+        Ok(())
+    }
+
+    fn ruler(&self) -> Result<&Ruler> {
+        self.ruler.get().map(Arc::as_ref).ok_or_else(|| ApiError::Unavailable("rules are not loaded yet".into()))
+    }
+}
+
+pub async fn alerts(State(app): State<Arc<App>>, Scope(workspace): Scope) -> Result<Response> {
+    let mut alerts = vec![];
+    for slot in app.ruler()?.groups(workspace.id()) {
+        let state = slot.state();
+        let rules = slot.group.rules.iter().filter_map(|rule| state.rules.get(&rule.id));
+        alerts.extend(rules.flat_map(|rule| active_alerts(rule)));
+    }
+    Ok(success(json!({"alerts": alerts})))
+}
+
+pub async fn rules(State(app): State<Arc<App>>, Scope(workspace): Scope, params: Params) -> Result<Response> {
+    let filter = Filter::of(&params)?;
+    let page_size = match params.integer("group_limit")? {
+        None if !params.has("group_next_token") => usize::MAX,
+        Some(size @ 1..) => size as usize,
+        _ => return Err(ApiError::parameter("group_limit", "group_limit needs to be greater than 0")),
+    };
+    let (slots, token) = (app.ruler()?.groups(workspace.id()), |slot: &Slot| format!("{:016x}", slot.key));
+    let first = match params.text("group_next_token") {
+        "" => Some(0),
+        given => slots.iter().position(|slot| token(slot) == given),
+    };
+    let first = first.ok_or_else(|| ApiError::parameter("group_next_token", "there is no such group any more"))?;
+    let mut groups = slots[first..].iter().filter_map(|slot| Some((slot, filter.group(slot)?)));
+    let mut data = json!({"groups": groups.by_ref().take(page_size).map(|group| group.1).collect::<Value>()});
+    if let Some((slot, _)) = groups.next() {
+        data["groupNextToken"] = token(slot).into();
+    }
+    Ok(success(data))
+}
+
+struct Filter<'a> {
+    params: &'a Params,
+    is_alerting: Option<bool>,
+    with_alerts: bool,
+    selectors: Vec<Vec<Matcher>>,
+}
+
+impl Filter<'_> {
+    fn of(params: &Params) -> Result<Filter<'_>> {
+        let choice = |name, yes: &[&str], no: &[&str]| match params.text(name).to_lowercase().as_str() {
+            "" => Ok(None),
+            text if yes.contains(&text) || no.contains(&text) => Ok(Some(yes.contains(&text))),
+            text => Err(ApiError::parameter(name, format!("not supported value {text:?}"))),
+        };
+        let is_alerting = choice("type", &["alert"], &["record"])?;
+        let with_alerts = choice("exclude_alerts", &["true", "t", "1"], &["false", "f", "0"])? != Some(true);
+        Ok(Filter { params, is_alerting, with_alerts, selectors: params.selectors()? })
+    }
+
+    fn admits(&self, parameter: &str, name: &str) -> bool {
+        let wanted = self.params.all(parameter);
+        wanted.is_empty() || wanted.contains(&name)
+    }
+
+    fn admits_rule(&self, rule: &Rule) -> bool {
+        let label = |name: &str| rule.labels.get(name).filter(|value| !value.contains("{{")).map_or("", String::as_str);
+        let matches = |selector: &Vec<Matcher>| selector.iter().all(|matcher| matcher.matches(label(&matcher.name)));
+        self.admits("rule_name[]", &rule.name)
+            && self.is_alerting.is_none_or(|wanted| wanted == rule.alerting.is_some())
+            && (self.selectors.is_empty() || self.selectors.iter().any(matches))
+    }
+
+    /// `None` where none of its rules passes.
+    fn group(&self, slot: &Slot) -> Option<Value> {
+        if !self.admits("rule_group[]", &slot.group.name) || !self.admits("file[]", &slot.file) {
+            return None;
+        }
+        let (state, rules) = (slot.state(), slot.group.rules.iter().filter(|rule| self.admits_rule(rule)));
+        let rules: Vec<_> =
+            rules.map(|rule| self.rule(rule, &state.rules.get(&rule.id).cloned().unwrap_or_default())).collect();
+        (!rules.is_empty()).then(|| {
+            json!({
+                "name": slot.group.name,
+                "file": slot.file,
+                "rules": rules,
+                "interval": slot.interval.seconds(),
+                "limit": slot.group.limit,
+                "evaluationTime": state.seconds,
+                "lastEvaluation": time_or_never(state.evaluated),
+            })
+        })
+    }
+
+    fn rule(&self, rule: &Rule, state: &RuleState) -> Value {
+        let health = match state.error {
+            _ if state.evaluated.0 == 0 => "unknown",
+            Some(_) => "err",
+            None => "ok",
+        };
+        let mut described = json!({
+            "type": if rule.alerting.is_some() { "alerting" } else { "recording" },
+            "name": rule.name,
+            "query": rule.query,
+            "labels": rule.labels,
+            "health": health,
+            "evaluationTime": state.seconds,
+            "lastEvaluation": time_or_never(state.evaluated),
+        });
+        if let Some(error) = &state.error {
+            described["lastError"] = error.as_str().into();
+        }
+        if let Some(alerting) = &rule.alerting {
+            let active = state.alerts.iter().filter(|alert| alert.is_active());
+            described["state"] = active.max_by_key(|alert| alert.fired_at).map_or("inactive", Alert::state).into();
+            described["duration"] = alerting.hold.seconds().into();
+            described["keepFiringFor"] = alerting.keep_firing_for.seconds().into();
+            let annotations = alerting.templates.annotations.iter();
+            described["annotations"] = annotations.map(|(name, template)| (name, template.text.as_str())).collect();
+            described["alerts"] = if self.with_alerts { active_alerts(state).collect() } else { Value::Null };
+        }
+        described
+    }
+}
+
+fn time_or_never(time: Timestamp) -> String {
+    if time.0 == 0 { NEVER.to_owned() } else { time.rfc3339() }
+}
+
+fn active_alerts(rule: &RuleState) -> impl Iterator<Item = Value> {
+    rule.alerts.iter().filter(|alert| alert.is_active()).map(|alert| {
+        let mut described = json!({
+            "labels": alert.labels,
+            "annotations": alert.annotations,
+            "state": alert.state(),
+            "activeAt": alert.active_at.rfc3339(),
+            "value": alert.value,
+        });
+        if let Some(since) = alert.keep_firing_since {
+            described["keepFiringSince"] = since.rfc3339().into();
+        }
+        described
+    })
+}
+
+type Captures = Path<HashMap<String, String>>;
+
+fn name_in(Path(mut captures): Captures) -> String {
+    captures.remove("name").unwrap_or_default()
+}
+
+pub async fn list_files(Scope(workspace): Scope) -> Result<Response> {
+    Ok(success(Shelf(workspace.blobs()).names().await?.into()))
+}
+
+pub async fn get_file(Scope(workspace): Scope, captures: Captures) -> Result<Response> {
+    let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Shelf(workspace.blobs()).get(&name_in(captures)).await?).into_response())
+}
+
+pub async fn put_file(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    captures: Captures,
+    file: Body,
+) -> Result<StatusCode> {
+    let file = body::read(file, MAX_FILE_BYTES, |_| Ok(())).await?;
+    Shelf(workspace.blobs()).put(&name_in(captures), file, app.engine.features()).await?;
+    app.ruler()?.announce_change(workspace.id()).await;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn delete_file(State(app): State<Arc<App>>, Scope(workspace): Scope, captures: Captures) -> Result<StatusCode> {
+    Shelf(workspace.blobs()).delete(&name_in(captures)).await?;
+    app.ruler()?.announce_change(workspace.id()).await;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub fn register_metrics(registry: &mut Registry, app: &App) {
+    let Ok(ruler) = app.ruler() else { return };
+    let (counters, running) = (&ruler.counters, ruler.running_here().len() as i64);
+    registry.register("rule_groups", "Groups that run on this node", ConstGauge::new(running));
+    for (name, help, counter) in [
+        ("rule_evaluations", "Evaluations of rules", &counters.evaluations),
+        ("rule_evaluation_failures", "Evaluations of rules that failed", &counters.failures),
+        ("rule_group_evaluations_missed", "Turns that groups missed by being slow", &counters.missed),
+        ("rule_load_failures", "Looks at the rule files that found one unusable", &counters.load_failures),
+        ("alerts_sent", "Alerts that Alertmanagers took", &counters.alerts_sent),
+        ("alert_send_failures", "Requests to Alertmanagers that failed", &counters.send_failures),
+    ] {
+        registry.register(name, help, ConstCounter::new(counter.load(Relaxed)));
+    }
+}
