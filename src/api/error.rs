@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use super::remote_read::ReadError;
 use crate::ingest::IngestError;
 use crate::promql::QueryError;
+use crate::rules::ShelfError;
 use crate::sql::SqlError;
 use crate::storage::StorageError;
 
@@ -112,6 +113,16 @@ impl From<StorageError> for ApiError {
             StorageError::Missing(cause) => ApiError::NotFound(cause),
             StorageError::Limit(cause) => ApiError::BadData(cause),
             StorageError::Damaged { .. } => ApiError::Internal(error.to_string()),
+        }
+    }
+}
+
+impl From<ShelfError> for ApiError {
+    fn from(error: ShelfError) -> ApiError {
+        match error {
+            ShelfError::Invalid(cause) => ApiError::BadData(cause),
+            ShelfError::Missing(_) => ApiError::NotFound(error.to_string()),
+            ShelfError::Storage(error) => error.into(),
         }
     }
 }

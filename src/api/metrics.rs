@@ -132,6 +132,7 @@ pub async fn expose(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<R
     register_usage(ours, &usages);
     register_workspaces(ours, &app, &workspaces, &usages);
     register_cluster(ours, &app);
+    super::rules::register_metrics(ours, &app);
     gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
     gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
     let mut page = String::new();

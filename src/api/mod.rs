@@ -25,6 +25,7 @@ mod readers;
 mod remote_read;
 mod reply;
 mod routes;
+mod rules;
 mod scope;
 mod sql;
 mod status;
@@ -55,6 +56,7 @@ pub struct App {
     readers: readers::Readers,
     writes: write::Admission,
     metrics: metrics::Metrics,
+    ruler: std::sync::OnceLock<Arc<crate::rules::Ruler>>,
 }
 
 impl App {
@@ -70,7 +72,8 @@ impl App {
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
         let engine = Arc::new(engine);
         let sql = crate::sql::Engine::new(engine.clone())?;
-        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, writes, metrics }))
+        let ruler = Default::default();
+        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, writes, metrics, ruler }))
     }
 
     pub fn store(&self) -> &Store {

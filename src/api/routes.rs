@@ -17,8 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, federate, lookup, metrics, origin, query, read, readers, scope, sql, status, workspaces,
-    write,
+    App, admin, federate, lookup, metrics, origin, query, read, readers, rules, scope, sql, status,
+    workspaces, write,
 };
 
 const INDEX: &str = concat!(
@@ -30,6 +30,7 @@ Query   /api/v1/query  /api/v1/query_range  /api/v1/explain  /api/v1/format_quer
 Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metadata
         /api/v1/query_exemplars
 Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
+Rules   /api/v1/rules  /api/v1/alerts  /api/v1/admin/rules  /api/v1/admin/rules/NAME
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
         /api/v1/admin/tables  /api/v1/admin/tables/NAME  /api/v1/admin/quarantine
@@ -90,8 +91,8 @@ fn lookups() -> Router<Arc<App>> {
         .route("/api/v1/query_exemplars", get_or_post(lookup::exemplars))
         .route("/api/v1/status/buildinfo", get_or_post(status::build_info))
         .route("/api/v1/status/tsdb", get_or_post(status::tsdb))
-        .route("/api/v1/rules", get_or_post(status::rules))
-        .route("/api/v1/alerts", get_or_post(status::alerts))
+        .route("/api/v1/rules", get_or_post(rules::rules))
+        .route("/api/v1/alerts", get_or_post(rules::alerts))
         .route("/api/v1/read", post(read::read))
         .route("/federate", get_or_post(federate::federate))
 }
@@ -113,6 +114,11 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
         .route("/api/v1/admin/quarantine", post_or_put(admin::quarantine).delete(admin::release))
+        .route("/api/v1/admin/rules", get(rules::list_files))
+        .route(
+            "/api/v1/admin/rules/{name}",
+            post_or_put(rules::put_file).get(rules::get_file).delete(rules::delete_file),
+        )
         .route("/api/v1/admin/tables", get(sql::list_tables))
         .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }

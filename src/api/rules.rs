@@ -65,8 +65,13 @@ impl Host for Server {
 
 impl App {
     /// Runs rules until `stop`.
-    pub async fn start_rules(self: &Arc<App>, options: Options, stop: CancellationToken) -> anyhow::Result<()> {
-        let host = Box::new(Server { app: Arc::downgrade(self), is_cluster: !self.cluster.members().is_empty() });
+    pub async fn start_rules(
+        self: &Arc<App>,
+        options: Options,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let host =
+            Box::new(Server { app: Arc::downgrade(self), is_cluster: !self.cluster.members().is_empty() });
         let ruler = Ruler::start(options, self.store.clone(), self.engine.clone(), host, stop).await?;
         self.ruler.get_or_init(|| ruler.clone());
         self.cluster.answer_with(TOPIC, Arc::new(move |request| ruler.clone().answer(request).boxed()));
@@ -74,7 +79,10 @@ impl App {
     }
 
     fn ruler(&self) -> Result<&Ruler> {
-        self.ruler.get().map(Arc::as_ref).ok_or_else(|| ApiError::Unavailable("rules are not loaded yet".into()))
+        self.ruler
+            .get()
+            .map(Arc::as_ref)
+            .ok_or_else(|| ApiError::Unavailable("rules are not loaded yet".into()))
     }
 }
 
@@ -100,7 +108,8 @@ pub async fn rules(State(app): State<Arc<App>>, Scope(workspace): Scope, params:
         "" => Some(0),
         given => slots.iter().position(|slot| token(slot) == given),
     };
-    let first = first.ok_or_else(|| ApiError::parameter("group_next_token", "there is no such group any more"))?;
+    let first =
+        first.ok_or_else(|| ApiError::parameter("group_next_token", "there is no such group any more"))?;
     let mut groups = slots[first..].iter().filter_map(|slot| Some((slot, filter.group(slot)?)));
     let mut data = json!({"groups": groups.by_ref().take(page_size).map(|group| group.1).collect::<Value>()});
     if let Some((slot, _)) = groups.next() {
@@ -134,8 +143,11 @@ impl Filter<'_> {
     }
 
     fn admits_rule(&self, rule: &Rule) -> bool {
-        let label = |name: &str| rule.labels.get(name).filter(|value| !value.contains("{{")).map_or("", String::as_str);
-        let matches = |selector: &Vec<Matcher>| selector.iter().all(|matcher| matcher.matches(label(&matcher.name)));
+        let label = |name: &str| {
+            rule.labels.get(name).filter(|value| !value.contains("{{")).map_or("", String::as_str)
+        };
+        let matches =
+            |selector: &Vec<Matcher>| selector.iter().all(|matcher| matcher.matches(label(&matcher.name)));
         self.admits("rule_name[]", &rule.name)
             && self.is_alerting.is_none_or(|wanted| wanted == rule.alerting.is_some())
             && (self.selectors.is_empty() || self.selectors.iter().any(matches))
@@ -147,8 +159,9 @@ impl Filter<'_> {
             return None;
         }
         let (state, rules) = (slot.state(), slot.group.rules.iter().filter(|rule| self.admits_rule(rule)));
-        let rules: Vec<_> =
-            rules.map(|rule| self.rule(rule, &state.rules.get(&rule.id).cloned().unwrap_or_default())).collect();
+        let rules: Vec<_> = rules
+            .map(|rule| self.rule(rule, &state.rules.get(&rule.id).cloned().unwrap_or_default()))
+            .collect();
         (!rules.is_empty()).then(|| {
             json!({
                 "name": slot.group.name,
@@ -182,11 +195,13 @@ impl Filter<'_> {
         }
         if let Some(alerting) = &rule.alerting {
             let active = state.alerts.iter().filter(|alert| alert.is_active());
-            described["state"] = active.max_by_key(|alert| alert.fired_at).map_or("inactive", Alert::state).into();
+            described["state"] =
+                active.max_by_key(|alert| alert.fired_at).map_or("inactive", Alert::state).into();
             described["duration"] = alerting.hold.seconds().into();
             described["keepFiringFor"] = alerting.keep_firing_for.seconds().into();
             let annotations = alerting.templates.annotations.iter();
-            described["annotations"] = annotations.map(|(name, template)| (name, template.text.as_str())).collect();
+            described["annotations"] =
+                annotations.map(|(name, template)| (name, template.text.as_str())).collect();
             described["alerts"] = if self.with_alerts { active_alerts(state).collect() } else { Value::Null };
         }
         described
@@ -224,7 +239,8 @@ pub async fn list_files(Scope(workspace): Scope) -> Result<Response> {
 }
 
 pub async fn get_file(Scope(workspace): Scope, captures: Captures) -> Result<Response> {
-    let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let headers =
+        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((headers, Shelf(workspace.blobs()).get(&name_in(captures)).await?).into_response())
 }
 
@@ -240,7 +256,11 @@ pub async fn put_file(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn delete_file(State(app): State<Arc<App>>, Scope(workspace): Scope, captures: Captures) -> Result<StatusCode> {
+pub async fn delete_file(
+    State(app): State<Arc<App>>,
+    Scope(workspace): Scope,
+    captures: Captures,
+) -> Result<StatusCode> {
     Shelf(workspace.blobs()).delete(&name_in(captures)).await?;
     app.ruler()?.announce_change(workspace.id()).await;
     Ok(StatusCode::NO_CONTENT)

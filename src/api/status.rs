@@ -29,15 +29,6 @@ pub async fn build_info(_: Scope) -> Response {
     }))
 }
 
-/// The server evaluates no rules.
-pub async fn rules(_: Scope) -> Response {
-    success(json!({"groups": []}))
-}
-
-pub async fn alerts(_: Scope) -> Response {
-    success(json!({"alerts": []}))
-}
-
 pub async fn tsdb(Scope(workspace): Scope, params: Params) -> Result<Response> {
     let limit = match params.integer("limit") {
         Ok(None) => 10,

@@ -8,6 +8,7 @@ mod demo;
 mod machine;
 mod options;
 mod query;
+mod rules;
 mod server;
 mod sql;
 mod table;

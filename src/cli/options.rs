@@ -11,6 +11,7 @@ use clap::builder::BoolishValueParser;
 
 use super::config::Config;
 use super::machine;
+use super::rules::RuleFlags;
 use crate::model::Interval;
 use crate::promql::EngineOptions;
 use crate::storage::{Location, Period, StoreOptions};
@@ -78,10 +79,8 @@ pub struct ServerOptions {
 
     #[arg(long, env = "LUCIOLA_SCRAPE_CONFIG", hide = true)]
     scrape_config: Option<String>,
-    #[arg(long, env = "LUCIOLA_RULES", hide = true, num_args = 1..)]
-    rules: Vec<String>,
-    #[arg(long, env = "LUCIOLA_ALERTMANAGER", hide = true, num_args = 1..)]
-    alertmanager: Vec<String>,
+    #[command(flatten)]
+    rules: RuleFlags,
 }
 
 /// The flags, checked against one another and with the defaults filled in.
@@ -96,6 +95,7 @@ pub struct Settings {
     pub config_file: Option<PathBuf>,
     pub store: StoreOptions,
     pub engine: EngineOptions,
+    pub rules: RuleFlags,
 }
 
 #[derive(Clone)]
@@ -159,16 +159,13 @@ impl ServerOptions {
             config_file,
             store,
             engine,
+            rules: self.rules,
         })
     }
 
     /// These flags are reserved, so that neither they nor their variables are ignored in silence.
     fn refuse_what_is_not_built(&self) -> Result<()> {
-        let reserved = [
-            (self.scrape_config.is_some(), "scrape-config", "scraping"),
-            (!self.rules.is_empty(), "rules", "rules"),
-            (!self.alertmanager.is_empty(), "alertmanager", "alerting"),
-        ];
+        let reserved = [(self.scrape_config.is_some(), "scrape-config", "scraping")];
         if let Some((_, flag, feature)) = reserved.into_iter().find(|flag| flag.0) {
             let variable = flag.to_uppercase().replace('-', "_");
             bail!("this version does not support {feature}: remove --{flag} or LUCIOLA_{variable}");

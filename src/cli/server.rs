@@ -51,6 +51,7 @@ pub fn run(settings: Settings, work: impl AsyncFnOnce(Server) -> Result<()>) -> 
         tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %settings.data, memory = %budget, "starting");
         let flight = bind_flight(settings.flight_listen).await?;
         let flight_address = flight.local_addr()?;
+        let rules = settings.rules.clone();
         let app = open(settings, engine, flight_address).await.context("cannot start")?;
         // It stays up through the last flush, so that other nodes can read this one's heads until then.
         let grpc = tokio::spawn(app.clone().serve_grpc(flight, tls.clone()));
@@ -58,6 +59,8 @@ pub fn run(settings: Settings, work: impl AsyncFnOnce(Server) -> Result<()>) -> 
             let listener = TcpListener::bind(listen).await;
             let listener = listener.with_context(|| format!("cannot listen on {listen} (see --listen)"))?;
             let address = listener.local_addr()?;
+            let own_url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+            app.start_rules(rules.options(own_url)?, stopping.clone()).await.context("cannot load the rules")?;
             work(Server { app: app.clone(), address, flight_address, stopping, listener, tls }).await
         };
         let worked = tokio::select! {

@@ -11,6 +11,7 @@ mod peer;
 mod replicas;
 mod routing;
 mod service;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -37,6 +38,7 @@ pub struct Cluster {
     members: Option<Arc<Members>>,
     distributed: OnceLock<Arc<Distributed>>,
     replicas: Replicas,
+    topics: topics::Topics,
     stop: CancellationToken,
 }
 
@@ -72,6 +74,7 @@ impl Cluster {
             members,
             distributed: OnceLock::new(),
             replicas,
+            topics: Default::default(),
             stop: CancellationToken::new(),
         });
         cluster.every(GOSSIP_PERIOD, |cluster| async move { cluster.tend_replicas().await });

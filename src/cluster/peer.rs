@@ -19,7 +19,7 @@ use tower::util::BoxCloneSyncService;
 
 use super::Status;
 use super::leases::Lease;
-use super::service::{ASK, PING};
+use super::service::{ASK, PING, TOPIC};
 use crate::model::WorkspaceId;
 use crate::storage::{Result, StorageError};
 
@@ -152,6 +152,10 @@ impl Peer {
         let (path, sent) = (format!("{ASK}/{workspace}"), request.len());
         let reply = self.silence().run_until_cancelled_owned(self.call(&self.channel, &path, request)).await;
         reply.ok_or_else(|| self.failed("no answer"))?.inspect(|reply| self.dialer.count(sent + reply.len()))
+    }
+
+    pub async fn ask_about(&self, topic: &str, request: Bytes) -> Result<Bytes> {
+        self.call(&self.channel, &format!("{TOPIC}/{topic}"), request).await
     }
 
     /// For gRPC calls, which it gives the credential and counts the bytes of.

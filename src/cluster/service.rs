@@ -17,6 +17,7 @@ use crate::storage::{Result, StorageError};
 
 pub const PING: &str = "/luciola.peer.v1/ping";
 pub const ASK: &str = "/luciola.peer.v1/ask";
+pub const TOPIC: &str = "/luciola.peer.v1/topic";
 
 type Node = (Arc<Cluster>, Arc<Members>);
 
@@ -28,6 +29,7 @@ impl Cluster {
         Router::new()
             .route(PING, post(ping))
             .route(&format!("{ASK}/{{workspace}}"), post(ask))
+            .route(&format!("{TOPIC}/{{topic}}"), post(topic))
             .with_state((self.clone(), members.clone()))
             .merge(workers.unwrap_or_default())
             .route_layer(DefaultBodyLimit::disable())
@@ -57,6 +59,10 @@ async fn ask(
     request: Bytes,
 ) -> Response {
     reply(async { cluster.store.find(&workspace).await?.answer(request).await }.await)
+}
+
+async fn topic(State((cluster, _)): State<Node>, Path(topic): Path<String>, request: Bytes) -> Response {
+    reply(cluster.topics.answer(&topic, request).await)
 }
 
 fn reply(outcome: Result<Bytes>) -> Response {

@@ -7,6 +7,7 @@
 mod buckets;
 mod checker;
 mod columns;
+mod computed;
 mod content;
 mod exposition;
 mod otlp;
@@ -18,6 +19,7 @@ mod tests;
 
 use checker::Checker;
 pub use columns::decode_columns;
+pub use computed::check_computed;
 pub use content::{Encoding, Format};
 pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;

@@ -39,7 +39,10 @@ impl Timestamp {
 
     pub fn rfc3339(self) -> String {
         let time = chrono::DateTime::from_timestamp_millis(self.0);
-        time.map_or_else(|| self.0.to_string(), |time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
+        time.map_or_else(
+            || self.0.to_string(),
+            |time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true),
+        )
     }
 
     pub fn day(self) -> Day {

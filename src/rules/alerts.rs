@@ -59,7 +59,13 @@ pub enum Absence {
 }
 
 /// The alerts after an evaluation that `found` these, in the order of their labels.
-pub fn advance(rule: &Alerting, before: &[Alert], found: &[Alert], now: Timestamp, absence: Absence) -> Vec<Alert> {
+pub fn advance(
+    rule: &Alerting,
+    before: &[Alert],
+    found: &[Alert],
+    now: Timestamp,
+    absence: Absence,
+) -> Vec<Alert> {
     let mut missing: BTreeMap<_, _> = before.iter().map(|alert| (&alert.labels, alert)).collect();
     let mut after = Vec::with_capacity(found.len());
     for fresh in found {

@@ -17,7 +17,7 @@ use crate::storage::Workspace;
 /// After an outage no alert resolves for as long as it lasted, up to this.
 const MAX_CATCH_UP: Interval = Interval::MINUTE.times(10);
 /// For the labels and annotations of one rule's alerts. Every node holds them, outside any budget.
-const MAX_ALERT_BYTES: usize = 64 << 20;
+const MAX_ALERT_BYTES: usize = 32 << 20;
 
 /// The series that a rule last wrote. Those that it does not write again are marked stale.
 pub type Written = HashSet<Labels>;
@@ -99,12 +99,20 @@ impl Evaluation<'_> {
     }
 
     /// An alert for each sample, with its templates expanded.
-    async fn describe(&self, rule: &Rule, alerting: &Alerting, samples: Samples) -> Result<Vec<Alert>, Fault> {
+    async fn describe(
+        &self,
+        rule: &Rule,
+        alerting: &Alerting,
+        samples: Samples,
+    ) -> Result<Vec<Alert>, Fault> {
         let (engine, workspace, now) = (self.ruler.engine.clone(), self.workspace.clone(), self.now);
         let (runtime, outage) = (tokio::runtime::Handle::current(), Arc::new(OnceLock::new()));
         let noted = outage.clone();
         let query = Box::new(move |text: &str| {
-            let answer = noted.get().cloned().map_or_else(|| runtime.block_on(query(&engine, &workspace, text, now)), Err);
+            let answer = noted
+                .get()
+                .cloned()
+                .map_or_else(|| runtime.block_on(query(&engine, &workspace, text, now)), Err);
             if let Err(fault @ Fault::Outage(_)) = &answer {
                 noted.get_or_init(|| fault.clone());
             }
@@ -119,8 +127,14 @@ impl Evaluation<'_> {
             let alerts = samples.iter().map(|(labels, value)| {
                 let subject = Subject::new(labels, value);
                 let alert = describe_one(&name, labels, value, &templates, &subject);
-                bytes += alert.labels.iter().chain(&alert.annotations).map(|(a, b)| a.len() + b.len()).sum::<usize>();
-                let too_large = || Fault::Rule(format!("the alerts are over the limit of {MAX_ALERT_BYTES} bytes"));
+                bytes += alert
+                    .labels
+                    .iter()
+                    .chain(&alert.annotations)
+                    .map(|(a, b)| a.len() + b.len())
+                    .sum::<usize>();
+                let too_large =
+                    || Fault::Rule(format!("the alerts are over the limit of {MAX_ALERT_BYTES} bytes"));
                 (bytes <= MAX_ALERT_BYTES).then_some(alert).ok_or_else(too_large)
             });
             alerts.collect::<Result<Vec<_>, _>>()
@@ -133,7 +147,9 @@ impl Evaluation<'_> {
 
     fn require_within_limit(&self, count: usize, what: &str) -> Result<(), Fault> {
         match self.slot.group.limit {
-            limit @ 1.. if count > limit => Err(Fault::Rule(format!("exceeded limit of {limit} with {count} {what}"))),
+            limit @ 1.. if count > limit => {
+                Err(Fault::Rule(format!("exceeded limit of {limit} with {count} {what}")))
+            }
             _ => Ok(()),
         }
     }
@@ -169,7 +185,12 @@ fn describe_one(
     labels.extend(templates.labels.iter().map(expand).chain([("alertname".to_owned(), name.to_owned())]));
     labels.retain(|_, value| !value.is_empty());
     let value = exponent_form(if let Value::Float(value) = value { *value } else { 0.0 });
-    Alert { labels, annotations: templates.annotations.iter().map(expand).collect(), value, ..Alert::default() }
+    Alert {
+        labels,
+        annotations: templates.annotations.iter().map(expand).collect(),
+        value,
+        ..Alert::default()
+    }
 }
 
 /// Go's `strconv.FormatFloat(value, 'e', -1, 64)`.
@@ -180,7 +201,10 @@ fn exponent_form(value: f64) -> String {
     }
 }
 
-fn require_distinct<T: Eq + std::hash::Hash>(mut labels: impl Iterator<Item = T>, kind: &str) -> Result<(), Fault> {
+fn require_distinct<T: Eq + std::hash::Hash>(
+    mut labels: impl Iterator<Item = T>,
+    kind: &str,
+) -> Result<(), Fault> {
     let mut seen = HashSet::new();
     if labels.all(|labels| seen.insert(labels)) {
         return Ok(());
@@ -188,7 +212,12 @@ fn require_distinct<T: Eq + std::hash::Hash>(mut labels: impl Iterator<Item = T>
     Err(Fault::Rule(format!("vector contains metrics with the same labelset after applying {kind} labels")))
 }
 
-async fn query(engine: &Engine, workspace: &Arc<Workspace>, text: &str, at: Timestamp) -> Result<Samples, Fault> {
+async fn query(
+    engine: &Engine,
+    workspace: &Arc<Workspace>,
+    text: &str,
+    at: Timestamp,
+) -> Result<Samples, Fault> {
     let evaluation = promql::Evaluation::Instant(at);
     let query = Query { text: text.to_owned(), evaluation, lookback: None, timeout: None };
     let answer = engine.query(workspace.clone(), query).await.map_err(|error| match error {

@@ -145,7 +145,10 @@ impl Reader<'_> {
         let nested = headings.iter().flat_map(|heading| heading.items.iter().flatten());
         for kind in headings.iter().chain(nested).filter_map(|heading| heading.kind.as_ref()) {
             if !KINDS.contains(&kind.value.as_str()) {
-                self.report(line(kind), format!("a {:?} holds no rules: expected a PrometheusRule", kind.value));
+                self.report(
+                    line(kind),
+                    format!("a {:?} holds no rules: expected a PrometheusRule", kind.value),
+                );
             }
         }
         if self.problems.is_empty() {
@@ -212,7 +215,8 @@ impl Reader<'_> {
         let given = |name: Option<String>| name.filter(|name| !name.is_empty());
         let (name, alerting) = match (given(rule.record), given(rule.alert)) {
             (Some(name), None) => {
-                if hold.0 > 0 || keep_firing_for.0 > 0 || rule.annotations.is_some_and(|all| !all.is_empty()) {
+                if hold.0 > 0 || keep_firing_for.0 > 0 || rule.annotations.is_some_and(|all| !all.is_empty())
+                {
                     self.report(at, "a recording rule takes no `for`, `keep_firing_for` or `annotations`");
                 }
                 if name.contains(['{', '}']) {
@@ -223,7 +227,14 @@ impl Reader<'_> {
             (None, Some(name)) => {
                 let labels = self.templates("label", written.iter().map(|(name, text)| (*name, *text)));
                 let annotations = self.templates("annotation", rule.annotations.iter().flatten());
-                (name, Some(Alerting { hold, keep_firing_for, templates: Templates { labels, annotations }.into() }))
+                (
+                    name,
+                    Some(Alerting {
+                        hold,
+                        keep_firing_for,
+                        templates: Templates { labels, annotations }.into(),
+                    }),
+                )
             }
             _ => {
                 self.report(at, "a rule needs one of `record` and `alert`, and not both");
@@ -231,7 +242,8 @@ impl Reader<'_> {
             }
         };
         let text = |text: &Spanned<Option<String>>| text.value.clone().unwrap_or_default();
-        let labels: BTreeMap<_, _> = written.into_iter().map(|(name, value)| (name.clone(), text(value))).collect();
+        let labels: BTreeMap<_, _> =
+            written.into_iter().map(|(name, value)| (name.clone(), text(value))).collect();
         let id = xxh3_64(serde_json::json!([alerting.is_some(), name, labels]).to_string().as_bytes());
         let expr = expr?;
         let reads = metrics_of(&expr).filter(|_| !alerting.as_ref().is_some_and(Alerting::may_query));

@@ -40,7 +40,8 @@ pub fn start(ruler: &Arc<Ruler>, stop: &CancellationToken) -> reqwest::Result<()
         // Following one would turn the POST into a GET, whose success would pass for delivery.
         let client = client.redirect(reqwest::redirect::Policy::none());
         let client = client.tls_built_in_native_certs(url.scheme() == "https").build()?;
-        let notifier = Notifier { ruler: ruler.clone(), client, url, sent: HashMap::new(), hasher: Default::default() };
+        let notifier =
+            Notifier { ruler: ruler.clone(), client, url, sent: HashMap::new(), hasher: Default::default() };
         tokio::spawn(stop.clone().run_until_cancelled_owned(notifier.run()));
     }
     Ok(())
@@ -83,7 +84,13 @@ impl Notifier {
             for rule in &slot.group.rules {
                 let alerts = state.rules.get(&rule.id).into_iter().flat_map(|state| &state.alerts);
                 for alert in alerts.filter(|alert| alert.fired_at.is_some()) {
-                    let id = self.hasher.hash_one((slot.key, rule.id, &alert.labels, alert.fired_at, alert.resolved_at));
+                    let id = self.hasher.hash_one((
+                        slot.key,
+                        rule.id,
+                        &alert.labels,
+                        alert.fired_at,
+                        alert.resolved_at,
+                    ));
                     let sent = self.sent.get(&id).copied();
                     still_known.extend(sent.map(|at| (id, at)));
                     if sent.is_none_or(|at| alert.is_active() && at.elapsed() >= period) {
@@ -117,7 +124,8 @@ impl Notifier {
 
     /// The error says whether the same request would fail again.
     async fn post(&self, alerts: Vec<&Value>) -> Result<(), (bool, String)> {
-        let failed = |error: reqwest::Error| (false, format!("{:#}", anyhow::Error::from(error.without_url())));
+        let failed =
+            |error: reqwest::Error| (false, format!("{:#}", anyhow::Error::from(error.without_url())));
         let mut reply = self.client.post(self.url.clone()).json(&alerts).send().await.map_err(failed)?;
         let (status, text) = (reply.status(), reply.chunk().await.ok().flatten().unwrap_or_default());
         let text = String::from_utf8_lossy(&text[..text.len().min(300)]).into_owned();

@@ -69,7 +69,8 @@ impl Group {
         const LONGEST: usize = 64;
         let mut rest = &self.rules[..];
         std::iter::from_fn(move || {
-            let joins = |&i: &usize| !rest[..i].iter().any(|rule| rule.feeds(&rest[i]) || rest[i].feeds(rule));
+            let joins =
+                |&i: &usize| !rest[..i].iter().any(|rule| rule.feeds(&rest[i]) || rest[i].feeds(rule));
             let length = 1 + (1..rest.len().min(LONGEST)).take_while(joins).count();
             rest.split_off(..length)
         })

@@ -102,7 +102,8 @@ impl Ruler {
 
     /// A workspace's groups, in the order of their files and names.
     pub fn groups(&self, workspace: &WorkspaceId) -> Vec<Arc<Slot>> {
-        let mut slots: Vec<_> = self.slots.lock().values().filter(|s| s.workspace == *workspace).cloned().collect();
+        let mut slots: Vec<_> =
+            self.slots.lock().values().filter(|s| s.workspace == *workspace).cloned().collect();
         slots.sort_by(|a, b| (&a.file, &a.group.name).cmp(&(&b.file, &b.group.name)));
         slots
     }
@@ -171,15 +172,19 @@ impl Ruler {
             let known = slots.iter().map(|slot| (slot.key, slot.state.lock().evaluated)).collect();
             let request = Request { known, changed: None };
             for report in if slots.is_empty() { vec![] } else { self.ask_others(&request).await } {
-                let newer = report.newer.into_iter().filter(|(key, _)| !self.running.lock().contains_key(key));
-                newer.for_each(|(key, state)| self.slot(key).into_iter().for_each(|s| s.adopt_if_newer(state.clone())));
+                let newer =
+                    report.newer.into_iter().filter(|(key, _)| !self.running.lock().contains_key(key));
+                newer.for_each(|(key, state)| {
+                    self.slot(key).into_iter().for_each(|s| s.adopt_if_newer(state.clone()))
+                });
                 others.insert(report.node, (Instant::now(), report.groups));
             }
             others.retain(|_, (heard, _)| heard.elapsed() < SILENCE);
             let since = if self.is_in_touch() { self.touch.lock().since } else { Instant::now() };
             *self.touch.lock() = Touch { since, last: Instant::now() };
             for slot in slots {
-                let rivals = others.iter().filter_map(|(node, (_, groups))| Some((*node, *groups.get(&slot.key)?)));
+                let rivals =
+                    others.iter().filter_map(|(node, (_, groups))| Some((*node, *groups.get(&slot.key)?)));
                 self.settle(slot.clone(), &rivals.collect::<Vec<_>>());
             }
             self.running.lock().retain(|_, task| !task.is_finished());

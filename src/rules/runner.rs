@@ -69,7 +69,9 @@ impl Runner {
         while has_alerts && slot.state.lock().evaluated.0 == 0 {
             match slot.saved(&self.workspace).await {
                 Ok(saved) => break slot.adopt_if_newer(saved.unwrap_or_default()),
-                Err(error) => tracing::warn!(%error, group = slot.group.name, "cannot read the saved alerts yet"),
+                Err(error) => {
+                    tracing::warn!(%error, group = slot.group.name, "cannot read the saved alerts yet")
+                }
             }
             tokio::time::sleep(5 * LONGEST_SLEEP).await;
         }
@@ -101,7 +103,8 @@ impl Runner {
                 let written = self.written.remove(&rule.id).unwrap_or_default();
                 rules.push(async move { (rule.id, evaluation.run(rule, written).await) });
             }
-            let written: Vec<_> = futures::stream::iter(rules).buffer_unordered(RULES_AT_ONCE).collect().await;
+            let written: Vec<_> =
+                futures::stream::iter(rules).buffer_unordered(RULES_AT_ONCE).collect().await;
             self.written.extend(written);
         }
         self.written_at = evaluation.sample_time();
@@ -126,7 +129,8 @@ impl Runner {
     /// Marks the series of removed rules stale, just after their last samples: a rule that has only
     /// moved to another group may have written later ones.
     async fn end_series(&mut self, is_gone: impl Fn(&u64) -> bool) {
-        let series: Vec<Labels> = self.written.extract_if(|id, _| is_gone(id)).flat_map(|rule| rule.1).collect();
+        let series: Vec<Labels> =
+            self.written.extract_if(|id, _| is_gone(id)).flat_map(|rule| rule.1).collect();
         if !series.is_empty() {
             let (time, markers) = (self.written_at + Interval(1), stale(series.into_iter()).collect());
             if let Err(error) = self.ruler.host.write(self.workspace.clone(), time, markers).await {

@@ -45,7 +45,8 @@ struct Stored {
 
 impl Shelf {
     async fn list(&self) -> Result<Vec<BlobInfo>, StorageError> {
-        let named = |blob: BlobInfo| Some(BlobInfo { name: blob.name.strip_prefix(PREFIX)?.to_owned(), ..blob });
+        let named =
+            |blob: BlobInfo| Some(BlobInfo { name: blob.name.strip_prefix(PREFIX)?.to_owned(), ..blob });
         Ok(self.0.list().await?.into_iter().filter_map(named).collect())
     }
 
@@ -64,11 +65,15 @@ impl Shelf {
     pub async fn put(&self, name: &str, bytes: Vec<u8>, features: Features) -> Result<(), ShelfError> {
         let (blob, names) = (blob_of(name)?, self.names().await?);
         if names.len() >= MAX_FILES && !names.iter().any(|known| known == name) {
-            return Err(ShelfError::Invalid(format!("the workspace is at the limit of {MAX_FILES} rule files")));
+            return Err(ShelfError::Invalid(format!(
+                "the workspace is at the limit of {MAX_FILES} rule files"
+            )));
         }
         let groups = tokio::task::block_in_place(|| file::parse(name, &bytes, features));
         if groups.map_err(|problems| ShelfError::Invalid(problems.to_string()))?.is_empty() {
-            return Err(ShelfError::Invalid(format!("{name}: there is no group; to remove the file, delete it")));
+            return Err(ShelfError::Invalid(format!(
+                "{name}: there is no group; to remove the file, delete it"
+            )));
         }
         let stored = Stored { format: FORMAT_VERSION, text: file::decode(&bytes).unwrap_or_default() };
         Ok(self.0.put(&blob, serde_json::to_vec(&stored).expect("it is only text")).await?)
@@ -86,7 +91,9 @@ fn blob_of(name: &str) -> Result<String, ShelfError> {
     if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(allowed) {
         return Ok(format!("{PREFIX}{name}"));
     }
-    Err(ShelfError::Invalid(format!("invalid name {name:?}: use 1 to {MAX_NAME} letters, digits, -, _ and .")))
+    Err(ShelfError::Invalid(format!(
+        "invalid name {name:?}: use 1 to {MAX_NAME} letters, digits, -, _ and ."
+    )))
 }
 
 #[derive(Default)]
@@ -105,13 +112,28 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn replace(&mut self, version: String, groups: Vec<Group>, workspace: &WorkspaceId, file: &str, ruler: &Ruler) {
+    fn replace(
+        &mut self,
+        version: String,
+        groups: Vec<Group>,
+        workspace: &WorkspaceId,
+        file: &str,
+        ruler: &Ruler,
+    ) {
         tracing::info!(%workspace, file, groups = groups.len(), "loaded rules");
         let states: HashMap<_, _> = self.slots.iter().map(|slot| (slot.key, slot.state.clone())).collect();
         let slot = |group: Group| {
-            let (key, interval) = (key_of(workspace, file, &group), group.interval.unwrap_or(ruler.options.interval));
+            let (key, interval) =
+                (key_of(workspace, file, &group), group.interval.unwrap_or(ruler.options.interval));
             let state = states.get(&key).cloned().unwrap_or_default();
-            Arc::new(Slot { key, workspace: workspace.clone(), file: file.to_owned(), group, interval, state })
+            Arc::new(Slot {
+                key,
+                workspace: workspace.clone(),
+                file: file.to_owned(),
+                group,
+                interval,
+                state,
+            })
         };
         *self = Loaded { version, slots: groups.into_iter().map(slot).collect() };
     }
@@ -119,7 +141,10 @@ impl Loaded {
 
 impl Sources {
     pub fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
-        self.files.values().chain(self.stored.values().flat_map(BTreeMap::values)).flat_map(|file| &file.slots)
+        self.files
+            .values()
+            .chain(self.stored.values().flat_map(BTreeMap::values))
+            .flat_map(|file| &file.slots)
     }
 
     pub async fn refresh(&mut self, ruler: &Ruler, changed: Option<&WorkspaceId>) {
@@ -152,7 +177,8 @@ impl Sources {
             return Ok(());
         }
         tokio::task::block_in_place(|| {
-            let found: Vec<_> = ruler.options.files.iter().map(|text| expand(text)).collect::<Result<_, _>>()?;
+            let found: Vec<_> =
+                ruler.options.files.iter().map(|text| expand(text)).collect::<Result<_, _>>()?;
             let paths: BTreeMap<_, _> = found.iter().flatten().map(|path| (name_of(path), path)).collect();
             self.files.retain(|name, _| paths.contains_key(name));
             let read = |(name, path): (&String, &&PathBuf)| {
@@ -165,7 +191,8 @@ impl Sources {
                 }
                 Ok(())
             };
-            let problems: Vec<_> = paths.iter().map(read).filter_map(Result::err).flat_map(|p: Problems| p.0).collect();
+            let problems: Vec<_> =
+                paths.iter().map(read).filter_map(Result::err).flat_map(|p: Problems| p.0).collect();
             if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
         })
     }
@@ -204,9 +231,11 @@ fn name_of(path: &Path) -> String {
 
 /// A file, a folder's YAML files, or what a pattern matches.
 fn expand(text: &str) -> Result<Vec<PathBuf>, Problems> {
-    let (path, failed) = (Path::new(text), |error: &dyn std::fmt::Display| Problems(vec![format!("{text}: {error}")]));
+    let (path, failed) =
+        (Path::new(text), |error: &dyn std::fmt::Display| Problems(vec![format!("{text}: {error}")]));
     if path.is_dir() {
-        let entries = path.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+        let entries =
+            path.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
         let is_yaml = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             !name.starts_with('.') && (name.ends_with(".yml") || name.ends_with(".yaml"))

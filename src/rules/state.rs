@@ -85,7 +85,11 @@ impl Slot {
         let Some(bytes) = workspace.blobs().get(&self.blob()).await? else { return Ok(None) };
         let stored = serde_json::from_slice(&bytes).ok().filter(|s: &Stored| s.format == FORMAT_VERSION);
         if stored.is_none() {
-            tracing::warn!(group = self.group.name, blob = self.blob(), "cannot read the saved alerts; they start anew");
+            tracing::warn!(
+                group = self.group.name,
+                blob = self.blob(),
+                "cannot read the saved alerts; they start anew"
+            );
         }
         Ok(stored.map(|stored| stored.state))
     }

@@ -31,7 +31,9 @@ fn summary(text: impl AsRef<[u8]>) -> Vec<String> {
 
 fn manifest(name: &str) -> String {
     let spec: String = FILE.lines().map(|line| format!("  {line}\n")).collect();
-    format!("apiVersion: v1\nkind: PrometheusRule\nmetadata: {{name: {name}, labels: {{a: b}}}}\nspec:\n{spec}")
+    format!(
+        "apiVersion: v1\nkind: PrometheusRule\nmetadata: {{name: {name}, labels: {{a: b}}}}\nspec:\n{spec}"
+    )
 }
 
 #[test]
@@ -100,9 +102,11 @@ fn a_damaged_file_loads_or_is_refused_with_a_line() {
 
 #[test]
 fn only_rules_that_do_not_feed_one_another_run_at_once() {
-    let rules = [("a", "x"), ("b", "y"), ("c", "a + d"), ("d", "x"), ("e", "x"), ("f", "{job='x'}"), ("g", "x")];
+    let rules =
+        [("a", "x"), ("b", "y"), ("c", "a + d"), ("d", "x"), ("e", "x"), ("f", "{job='x'}"), ("g", "x")];
     let rules = rules.map(|(name, expr)| format!("{{record: {name}, expr: \"{expr}\"}}"));
     let groups = read(format!("groups: [{{name: g, rules: [{}]}}]", rules.join(", "))).unwrap();
-    let stages = groups[0].stages().map(|stage| stage.iter().map(|rule| rule.name.as_str()).collect::<String>());
+    let stages =
+        groups[0].stages().map(|stage| stage.iter().map(|rule| rule.name.as_str()).collect::<String>());
     assert_eq!(stages.collect::<Vec<_>>(), ["ab", "c", "de", "f", "g"]);
 }

@@ -139,11 +139,9 @@ pub fn search_regex(pattern: &str) -> Result<regex::Regex, MatcherError> {
 }
 
 fn build(translated: &str) -> Result<regex::Regex, MatcherError> {
-    regex::RegexBuilder::new(translated).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
-        match error {
-            regex::Error::Syntax(cause) => MatcherError::refused(&cause),
-            _ => MatcherError::too_large(),
-        }
+    regex::RegexBuilder::new(translated).size_limit(MAX_REGEX_BYTES).build().map_err(|error| match error {
+        regex::Error::Syntax(cause) => MatcherError::refused(&cause),
+        _ => MatcherError::too_large(),
     })
 }
 

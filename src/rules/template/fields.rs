@@ -12,7 +12,8 @@ pub const FUNCTION: &str = "_field";
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let quoted = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"#;
-    Regex::new(&format!(r"(?s)\A(?:/\*.*?\*/|{quoted}|\}}\}}|\$\w*|\.[\pL_]\w*|\w[\w.]*|.)")).expect("it is valid")
+    Regex::new(&format!(r"(?s)\A(?:/\*.*?\*/|{quoted}|\}}\}}|\$\w*|\.[\pL_]\w*|\w[\w.]*|.)"))
+        .expect("it is valid")
 });
 
 pub fn as_calls(mut text: &str) -> String {
@@ -56,7 +57,9 @@ fn rewrite_action<'a>(mut rest: &'a str, out: &mut String) -> &'a str {
 }
 
 pub fn field(arguments: &[Value]) -> Result<Value, FuncError> {
-    let [Value::String(name), of, more @ ..] = arguments else { return Err(FuncError::UnableToConvertFromValue) };
+    let [Value::String(name), of, more @ ..] = arguments else {
+        return Err(FuncError::UnableToConvertFromValue);
+    };
     let found = match of {
         Value::Map(labels) => Some(labels.get(name).cloned().unwrap_or_else(|| "".into())),
         Value::Object(fields) => fields.get(name).cloned(),

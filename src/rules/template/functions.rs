@@ -52,7 +52,9 @@ pub const ALL: &[(&str, Func)] = &[
     ("parseDuration", |all| exactly(all).and_then(|[duration]| signed_duration(text(duration)?))),
     ("now", |_| Ok(float(scoped(|scope| scope.surroundings.now.seconds())))),
     ("externalURL", |_| Ok(external_url().into())),
-    ("pathPrefix", |_| Ok(external_url().splitn(4, '/').nth(3).map_or("".into(), |path| format!("/{path}").into()))),
+    ("pathPrefix", |_| {
+        Ok(external_url().splitn(4, '/').nth(3).map_or("".into(), |path| format!("/{path}").into()))
+    }),
 ];
 
 fn failure(cause: impl ToString) -> FuncError {
@@ -97,7 +99,9 @@ fn query(arguments: &[Value]) -> Result<Value> {
         }
         let answer = scope.answers.entry(query.to_owned()).or_insert_with(|| {
             let samples = (scope.surroundings.query)(query)?;
-            Ok(Value::Array(samples.iter().map(|(labels, v)| Value::Object(sample_fields(labels, v))).collect()))
+            Ok(Value::Array(
+                samples.iter().map(|(labels, v)| Value::Object(sample_fields(labels, v))).collect(),
+            ))
         });
         answer.clone().map_err(failure)
     })
@@ -163,7 +167,11 @@ fn replace_all(arguments: &[Value]) -> Result<Value> {
 fn title(text: &str) -> String {
     let (mut out, mut in_word, mut after_mark) = (String::new(), false, false);
     for c in text.chars() {
-        if in_word { out.push(c) } else { out.extend(c.to_uppercase()) }
+        if in_word {
+            out.push(c)
+        } else {
+            out.extend(c.to_uppercase())
+        }
         let is_mark = matches!(c, '\'' | '’' | '.' | ':');
         in_word = c.is_alphabetic() || (in_word && (c.is_numeric() || c == '_' || (is_mark && !after_mark)));
         after_mark = is_mark;

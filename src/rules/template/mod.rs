@@ -111,7 +111,8 @@ impl Template {
             program.parse(prelude + body).map(|()| program).map_err(|error| cause_of(&error))
         };
         // The text as written goes first, so that a message quotes that.
-        let program = text.contains("{{").then(|| compile(text).and_then(|_| compile(&fields::as_calls(text))));
+        let program =
+            text.contains("{{").then(|| compile(text).and_then(|_| compile(&fields::as_calls(text))));
         Ok(Template { text: text.to_owned(), program: program.transpose()? })
     }
 
@@ -184,11 +185,13 @@ mod tests {
     #[test]
     fn any_text_expands_or_is_refused() {
         let pieces = [
-            "{{", "}}", "{{ ", " }}", "(", ")", ".", ".Labels", ".é", "$labels", "$value", " ", "\"", "`", "|", "1.5",
-            "first", "toTime", ".Format", "humanize", "label", "end", "with", "/*", "*/", "-", "'",
+            "{{", "}}", "{{ ", " }}", "(", ")", ".", ".Labels", ".é", "$labels", "$value", " ", "\"", "`",
+            "|", "1.5", "first", "toTime", ".Format", "humanize", "label", "end", "with", "/*", "*/", "-",
+            "'",
         ];
         let mut random = fastrand::Rng::with_seed(1);
-        let mut text = || (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+        let mut text =
+            || (0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
         let expanded = (0..1000).filter(|_| expand(&format!("{{{{ {} }}}}", text())).is_ok()).count();
         assert!((20..980).contains(&expanded), "{expanded}");
     }

@@ -53,7 +53,8 @@ fn decimal(count: u64, unit: u64) -> String {
 
 /// Of a duration's text.
 pub fn seconds(text: &str) -> Option<f64> {
-    const UNITS: [(&str, f64); 6] = [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
+    const UNITS: [(&str, f64); 6] =
+        [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
     let (sign, mut rest) = text.strip_prefix('-').map_or((1.0, text), |rest| (-1.0, rest));
     let mut nanos = None;
     while !rest.is_empty() {
@@ -68,7 +69,8 @@ pub fn seconds(text: &str) -> Option<f64> {
 pub fn method(of: &str, name: &str, arguments: &[Value]) -> Option<Value> {
     let Some(time) = of.strip_suffix(ZONE) else {
         let seconds = seconds(of)?;
-        let unit = [("Seconds", 1.0), ("Minutes", 60.0), ("Hours", 3600.0)].into_iter().find(|unit| unit.0 == name);
+        let unit =
+            [("Seconds", 1.0), ("Minutes", 60.0), ("Hours", 3600.0)].into_iter().find(|unit| unit.0 == name);
         return unit.map(|unit| float(seconds / unit.1)).or_else(|| (name == "String").then(|| of.into()));
     };
     let time = NaiveDateTime::parse_from_str(time, "%F %T%.f").ok()?.and_utc();
