@@ -128,6 +128,19 @@ struct Reader<'a> {
     problems: Vec<String>,
 }
 
+impl Heading {
+    fn other_kind(&self) -> Option<&Spanned<String>> {
+        self.kind.as_ref().filter(|kind| !KINDS.contains(&kind.value.as_str()))
+    }
+}
+
+fn documents<'a, T: DeserializeOwned + 'a>(
+    text: &'a mut &[u8],
+) -> impl Iterator<Item = Result<T, serde_saphyr::Error>> {
+    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
+    serde_saphyr::read_with_options(text, serde_saphyr::options! { budget: budget, with_snippet: false })
+}
+
 fn line<T>(value: &Spanned<T>) -> u64 {
     value.referenced.line()
 }
@@ -140,31 +153,30 @@ impl Reader<'_> {
     }
 
     fn text(&mut self, text: &str) {
-        // Kinds first: another kind of manifest would otherwise be told of its first odd key.
-        let headings: Vec<Heading> = self.documents(text);
-        let nested = headings.iter().flat_map(|heading| heading.items.iter().flatten());
-        for kind in headings.iter().chain(nested).filter_map(|heading| heading.kind.as_ref()) {
-            if !KINDS.contains(&kind.value.as_str()) {
-                self.report(
+        // Kinds first, since manifests of other kinds may stand among these, with keys of their own.
+        let headings = match documents(&mut text.as_bytes()).collect::<Result<Vec<Heading>, _>>() {
+            Ok(headings) => headings,
+            Err(error) => return self.report_yaml(error),
+        };
+        let has_rules = headings.iter().any(|heading| heading.other_kind().is_none());
+        for (heading, document) in headings.iter().zip(documents(&mut text.as_bytes())) {
+            let in_list = heading.items.iter().flatten().find_map(Heading::other_kind);
+            match (heading.other_kind().or(in_list), document) {
+                (Some(_), _) if has_rules && in_list.is_none() => {}
+                (Some(kind), _) => self.report(
                     line(kind),
                     format!("a {:?} holds no rules: expected a PrometheusRule", kind.value),
-                );
+                ),
+                (None, Ok(document)) => self.document(document, ""),
+                (None, Err(error)) => self.report_yaml(error),
             }
-        }
-        if self.problems.is_empty() {
-            self.documents(text).into_iter().for_each(|document| self.document(document, ""));
         }
     }
 
-    fn documents<T: DeserializeOwned>(&mut self, text: &str) -> Vec<T> {
-        let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false, max_nodes: 1_000_000 };
-        let options = serde_saphyr::options! { budget: budget, with_snippet: false };
-        serde_saphyr::from_multiple_with_options(text, options).unwrap_or_else(|error| {
-            let cause = error.render_with_formatter(&UserMessageFormatter);
-            let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-            self.report(error.location().map_or(1, |place| place.line()), cause);
-            vec![]
-        })
+    fn report_yaml(&mut self, error: serde_saphyr::Error) {
+        let cause = error.render_with_formatter(&UserMessageFormatter);
+        let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+        self.report(error.location().map_or(1, |place| place.line()), cause);
     }
 
     fn document(&mut self, document: Document, manifest: &str) {

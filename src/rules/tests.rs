@@ -48,7 +48,15 @@ fn files_and_manifests_read_alike_however_they_are_saved() {
     for text in [FILE.into(), utf16, manifest("x").into(), list.into(), windows.into()] {
         assert_eq!(summary(text), expected);
     }
-    assert_eq!(summary(format!("---\n{}---\n# none\n---\n{}", manifest("x"), manifest("y"))).len(), 4);
+    assert_eq!(
+        summary(format!(
+            "---\n{}---\n# none\n---\nkind: Service\nspec: {a: b}\n---\n{}",
+            manifest("x"),
+            manifest("y")
+        ))
+        .len(),
+        4
+    );
     assert_eq!(summary("# nothing yet\n").len(), 0);
 }
 

@@ -9,5 +9,6 @@ mod grafana;
 mod harness;
 mod lifecycle;
 mod queries;
+mod rules;
 mod wire;
 mod writes;
