@@ -2,7 +2,8 @@
 //!
 //! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
 //! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
-//! calls only those after it in this order: `cli`, `api`, `cluster`, `sql`, `promql` and `ingest`, `storage`, `model`.
+//! calls only those after it in this order: `cli`, `api`, `cluster`, `sql` and `rules`, `promql`
+//! and `ingest`, `storage` and `tsdb`, `model`.
 //!
 //! The product is the `luciola` binary: this library offers nothing but its entry point.
 
@@ -15,5 +16,6 @@ mod promql;
 mod rules;
 mod sql;
 mod storage;
+mod tsdb;
 
 pub use cli::run;

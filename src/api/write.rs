@@ -134,9 +134,14 @@ async fn accept(
     let body = app.writes.receive(body, limits.max_body_bytes).await?;
     let format = format_of(&header_text(headers, header::CONTENT_TYPE))?;
     let encoding = Encoding::of(format, &header_text(headers, header::CONTENT_ENCODING))?;
+    let history = headers.contains_key("x-luciola-history").then(|| workspace.settings());
     let decode = move |limits: &Limits, now, oldest_kept| {
         let (body, _room) = body;
-        ingest::decode(format, encoding, &body, limits, now, oldest_kept)
+        let mut decoded = ingest::decode(format, encoding, &body, limits, now, oldest_kept)?;
+        if let Some(settings) = history {
+            decoded.batch = crate::cluster::as_history(&settings, decoded.batch);
+        }
+        Ok(decoded)
     };
     let (written, refused) = store(app, workspace, decode).await?;
     Ok(Outcome { format, written, refused })

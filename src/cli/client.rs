@@ -18,7 +18,7 @@ pub struct Client {
     pub url: Uri,
     /// A token, if the server asks for one
     #[arg(long, env = "LUCIOLA_TOKEN", hide_env_values = true)]
-    token: Option<String>,
+    pub token: Option<String>,
 }
 
 impl Client {
@@ -45,28 +45,28 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
-        self.agent()
+        agent(&self.url)
             .run(request.body(body)?)
             .with_context(|| format!("cannot reach {} (see --url)", self.url))
     }
+}
 
-    fn agent(&self) -> ureq::Agent {
-        let is_local = matches!(self.url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
-        let _ = crate::cluster::cryptography().install_default();
-        // Reading the system's authorities takes longer than most queries.
-        let roots = if self.url.scheme_str() == Some("https") {
-            rustls_native_certs::load_native_certs().certs
-        } else {
-            vec![]
-        };
-        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
-        config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
-        config.build().new_agent()
-    }
+pub fn agent(url: &Uri) -> ureq::Agent {
+    let is_local = matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    let mut config = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
+    let _ = crate::cluster::cryptography().install_default();
+    // Reading the system's authorities takes longer than most queries.
+    let roots = if url.scheme_str() == Some("https") {
+        rustls_native_certs::load_native_certs().certs
+    } else {
+        vec![]
+    };
+    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+    config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
+    config.build().new_agent()
 }
 
 fn server_url(text: &str) -> Result<Uri> {

@@ -2,9 +2,12 @@
 //! module.
 
 mod client;
+mod compare;
 mod config;
 mod copy;
 mod demo;
+mod endpoint;
+mod import;
 mod machine;
 mod options;
 mod query;
@@ -41,6 +44,10 @@ enum Command {
     /// Load, list or delete your own tables, which SQL can join
     #[command(subcommand)]
     Table(sql::tables::Table),
+    /// Bring history in from a Prometheus, from TSDB blocks or from OpenMetrics text
+    Import(import::Import),
+    /// Put a dashboard's, a rule file's or a list's queries to a Prometheus and to Luciola, and report differences
+    Compare(compare::Compare),
     /// Copy a store: a backup, a restore, or a move between a folder and a bucket
     Copy(copy::Copy),
     /// Check a store against its catalog and checksums, and name what is damaged
@@ -52,6 +59,8 @@ pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(options) => start_logging(LevelFilter::INFO).and_then(|()| server::serve(options)),
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
+        Command::Import(options) => import::run(options),
+        Command::Compare(options) => compare::run(options),
         Command::Copy(options) => copy::run(options),
         Command::Verify(options) => verify::run(options),
         Command::Query(options) => query::run(options),

@@ -97,7 +97,7 @@ fn this_second() -> Timestamp {
     Timestamp(Timestamp::now().0 / 1000 * 1000)
 }
 
-fn time(text: &str) -> Result<Timestamp> {
+pub fn time(text: &str) -> Result<Timestamp> {
     if text == "now" {
         Ok(this_second())
     } else if let Some(seconds) = text.parse().ok().filter(|seconds: &f64| seconds.is_finite()) {

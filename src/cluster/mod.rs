@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::distributed::Distributed;
 pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
+pub use self::replicas::{REPLICA_LABELS, as_history};
 use crate::model::{WorkspaceId, WriteBatch};
 use crate::promql::Executor;
 use crate::storage::{NodeId, Result, Store, Workspace};

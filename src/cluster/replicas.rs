@@ -14,7 +14,7 @@ use crate::model::{LabelsBuilder, LabelsRef, Timestamp, WorkspaceId, WriteBatch}
 use crate::storage::{Elected, Result, StorageError, Workspace, WorkspaceSettings};
 
 /// Amazon's and Mimir's, then the Prometheus Operator's.
-const REPLICA_LABELS: [&str; 2] = ["__replica__", "prometheus_replica"];
+pub const REPLICA_LABELS: [&str; 2] = ["__replica__", "prometheus_replica"];
 const GROUP_LABELS: [&str; 2] = ["cluster", "prometheus"];
 const FAILOVER: Duration = Duration::from_secs(30);
 const MAX_GROUPS: usize = 10_000;
@@ -222,6 +222,19 @@ fn sender<'a>(
 fn shard_of(replica: &str) -> Option<u32> {
     let (shard, ordinal) = replica.rsplit_once("-shard-")?.1.split_once('-')?;
     ordinal.parse::<u32>().and(shard.parse()).ok()
+}
+
+/// History is stored under the labels that live samples get, but takes no part in an election: it
+/// may come from a replica that is on standby, or long gone.
+pub fn as_history(settings: &WorkspaceSettings, batch: WriteBatch) -> WriteBatch {
+    if batch.series().all(|series| sender(settings, series.labels).is_none()) {
+        return batch;
+    }
+    let (mut all, senders) = split(settings, batch);
+    for series in senders.values().flat_map(|sent| sent.batch.series()) {
+        all.push_series(series.labels, &series, |_| true);
+    }
+    all
 }
 
 /// What belongs to no group, and the rest by group and replica.

@@ -21,6 +21,7 @@ use checker::Checker;
 pub use columns::decode_columns;
 pub use computed::check_computed;
 pub use content::{Encoding, Format};
+pub use exposition::dump::Dump;
 pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;
 pub use remote_write::WireHistogram;

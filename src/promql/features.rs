@@ -14,7 +14,6 @@ pub struct Features {
 }
 
 impl Features {
-    #[cfg(test)]
     pub const ALL: Features = Features {
         experimental_functions: true,
         extended_range_selectors: true,

@@ -1,8 +1,6 @@
 //! Prometheus' remote read, in both forms. It knows nothing of HTTP, and may call `storage`,
-//! `ingest` and `model`.
+//! `ingest`, `tsdb` and `model`.
 
-mod bits;
-mod chunks;
 mod reply;
 mod request;
 

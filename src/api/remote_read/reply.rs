@@ -4,13 +4,13 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use prost::Message;
 
-use super::chunks::{self, Chunk};
 use super::request::Query;
 use super::{ReadError, ReadReply};
 use crate::ingest::WireHistogram;
 use crate::ingest::protobuf::{put_bytes, put_double, put_integer};
 use crate::model::{Histogram, is_stale, varint};
 use crate::storage::{RawReader, RawSeries, Snapshot};
+use crate::tsdb::chunks::{self, Chunk};
 
 /// What a float sample takes in the unstreamed form. Histograms and labels count by their size.
 const SAMPLE_BYTES: usize = 18;

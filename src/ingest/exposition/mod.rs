@@ -1,6 +1,7 @@
 //! What exporters print: Prometheus' text format and OpenMetrics. A line that cannot be read is
 //! refused by its number, and the other lines are kept.
 
+pub mod dump;
 mod line;
 
 use std::borrow::Cow;

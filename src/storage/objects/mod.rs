@@ -94,7 +94,7 @@ impl Objects {
         }
     }
 
-    pub(super) fn is_bucket(&self) -> bool {
+    pub fn is_bucket(&self) -> bool {
         self.local_folder().is_none()
     }
 
@@ -159,7 +159,7 @@ impl Objects {
 
     /// Fills `buffer` with the ranges, one after another, of an object that never changes. A local
     /// read runs on the calling thread, so that the bytes land in the cache of the core that decodes them.
-    pub(super) async fn read_into(&self, name: &str, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<()> {
+    pub async fn read_into(&self, name: &str, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<()> {
         match &self.place {
             Place::Folder(root) => disk::read_into(root, name, ranges, buffer),
             Place::Bucket { prefix, cache: Some(cache) } => {
@@ -202,7 +202,7 @@ impl Objects {
     }
 
     /// The names of the folders directly inside `folder`.
-    pub(super) async fn folders(&self, folder: &str) -> Result<Vec<String>> {
+    pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {
         let listing = self.store.list_with_delimiter(Some(&location(folder)?)).await;
         let found = listing.map_err(|e| StorageError::io("list", folder, e))?.common_prefixes;
         Ok(found.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())

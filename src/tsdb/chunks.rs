@@ -1,4 +1,4 @@
-//! Samples as the chunks of Prometheus' own storage, which the streamed form carries.
+//! Samples as the chunks of Prometheus' own storage, which streamed remote read carries.
 
 use super::bits::{BitWriter, INTEGER_WIDTHS, TIME_WIDTHS, XorRun};
 use crate::model::histogram::ResetHint;

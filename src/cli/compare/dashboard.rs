@@ -1,0 +1,182 @@
+//! A Grafana dashboard's Prometheus queries, with its variables as they would be when it opens.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, anyhow, bail};
+use regex::Regex;
+use serde_json::Value;
+
+use super::answer::{self, Reading, Window};
+use super::questions::File;
+use super::variables::{Setting, Variables};
+use crate::cli::endpoint::Endpoint;
+use crate::model::text::quote;
+use crate::model::{METRIC_NAME, Timestamp};
+
+const ALL: &str = "$__all";
+/// Data sources whose queries are under `expr` too.
+const OTHER_LANGUAGES: [&str; 2] = ["loki", "victoriametrics-logs-datasource"];
+
+pub fn read(export: &Value, variables: &mut Variables, prometheus: &Endpoint, window: Window) -> File {
+    // Grafana's API wraps a dashboard, in one of two ways.
+    let dashboard = export.get("dashboard").or(export.get("spec")).unwrap_or(export);
+    let mut file = File::default();
+    for listed in
+        dashboard["templating"]["list"].as_array().or(dashboard["variables"].as_array()).into_iter().flatten()
+    {
+        let (variable, kind) = match listed.get("spec") {
+            Some(spec) => (spec, text(&listed["kind"]).to_lowercase().replace("variable", "")),
+            None => (listed, text(&listed["type"]).to_owned()),
+        };
+        if ["datasource", "adhoc"].contains(&kind.as_str()) {
+            continue;
+        }
+        let name = text(&variable["name"]);
+        let setting = variables.given(name).unwrap_or_else(|| {
+            let options = Lookup { variables, prometheus, window }.options(variable, &kind);
+            options.map_or_else(
+                |error| Setting::Unknown(format!("{error:#}")),
+                |found| choose(variable, found, window),
+            )
+        });
+        file.notes.push(match &setting {
+            Setting::Raw(value) | Setting::One(value) => format!("${name} = {value}"),
+            Setting::Several(values) => format!("${name} = {} values: {}", values.len(), values.join(", ")),
+            Setting::Unknown(cause) => format!("${name} has no value: {cause}"),
+        });
+        variables.set(name, setting);
+    }
+    collect(dashboard, "", variables, &mut file);
+    let mut seen = HashSet::new();
+    file.questions.retain(|question| seen.insert((question.query.clone(), question.is_instant)));
+    file
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Wherever they stand: in panels, folded rows, library panels and annotations.
+fn collect(node: &Value, title: &str, variables: &Variables, file: &mut File) {
+    let title = node["title"].as_str().unwrap_or(title);
+    if [&node["datasource"]["type"], &node["group"]].iter().any(|kind| OTHER_LANGUAGES.contains(&text(kind)))
+    {
+        return file.notes.push(format!("left out, as it is not PromQL: {title}"));
+    }
+    let query = text(&node["expr"]).trim();
+    if !query.is_empty() {
+        let title = format!("{title}: {query}");
+        let is_instant = node["instant"] == true && node["range"] != true;
+        file.questions.push(variables.question(title.trim_start_matches(": "), query, is_instant));
+    }
+    let children = node.as_object().into_iter().flat_map(|fields| fields.values());
+    children
+        .chain(node.as_array().into_iter().flatten())
+        .for_each(|child| collect(child, title, variables, file));
+}
+
+/// What was saved, if that is still among the options. Else all of them, or the first.
+fn choose(variable: &Value, options: Vec<String>, window: Window) -> Setting {
+    let saved = &variable["current"]["value"];
+    let saved = saved.as_array().map_or(vec![text(saved)], |values| values.iter().map(text).collect());
+    if saved.iter().any(|value| value.starts_with("$__auto")) {
+        return Setting::Raw(window.step.to_string());
+    }
+    let mut chosen: Vec<_> =
+        options.iter().filter(|option| saved.contains(&option.as_str())).cloned().collect();
+    let includes_all = variable["includeAll"] == true;
+    if includes_all && (chosen.is_empty() || saved.contains(&ALL)) {
+        return match text(&variable["allValue"]) {
+            "" => Setting::Several(options),
+            own => Setting::Raw(own.to_owned()),
+        };
+    } else if chosen.is_empty() {
+        chosen.push(options.into_iter().next().unwrap_or_default());
+    }
+    if includes_all || variable["multi"] == true {
+        Setting::Several(chosen)
+    } else {
+        Setting::One(chosen.remove(0))
+    }
+}
+
+struct Lookup<'a> {
+    variables: &'a Variables,
+    prometheus: &'a Endpoint,
+    window: Window,
+}
+
+impl Lookup<'_> {
+    fn options(&self, variable: &Value, kind: &str) -> Result<Vec<String>> {
+        let query = &variable["query"];
+        let forms = [query, &query["query"], &query["spec"]["query"], &query["spec"]["__legacyStringValue"]];
+        let query = forms.into_iter().find_map(Value::as_str).unwrap_or_default().trim();
+        let fill = |text| self.variables.fill(text).map_err(|cause| anyhow!(cause));
+        match kind {
+            "query" => narrow(self.ask(&fill(query)?)?, &fill(text(&variable["regex"]))?),
+            "custom" | "interval" => {
+                let value =
+                    |option: &str| option.rsplit(" : ").next().unwrap_or(option).trim().replace('\0', ",");
+                Ok(query.replace("\\,", "\0").split(',').map(value).collect())
+            }
+            "constant" => Ok(vec![query.to_owned()]),
+            _ => Ok(vec![variable["current"]["value"].as_str().unwrap_or(query).to_owned()]),
+        }
+    }
+
+    fn ask(&self, query: &str) -> Result<Vec<String>> {
+        let call = query.strip_suffix(')').and_then(|call| call.split_once('('));
+        let (function, arguments) = call.with_context(|| format!("cannot run {query:?}"))?;
+        match function.trim() {
+            "label_values" => {
+                let (selector, label) = arguments.rsplit_once(',').unwrap_or(("", arguments));
+                let label = label.trim().trim_matches('"');
+                let label = percent_encoding::utf8_percent_encode(label, percent_encoding::NON_ALPHANUMERIC);
+                self.names(&format!("label/{label}/values").replace("%5F", "_"), selector)
+            }
+            "label_names" => self.names("labels", arguments),
+            "metrics" => {
+                let (pattern, names) = (Regex::new(arguments)?, self.names("label/__name__/values", "")?);
+                Ok(names.into_iter().filter(|name| pattern.is_match(name)).collect())
+            }
+            "query_result" => {
+                let answer = answer::ask(self.prometheus, arguments, true, self.window)?;
+                Ok(answer.series.into_iter().filter_map(result_line).collect())
+            }
+            _ => bail!("cannot run {query:?}"),
+        }
+    }
+
+    fn names(&self, route: &str, selector: &str) -> Result<Vec<String>> {
+        let seconds = |time: Timestamp| time.seconds().to_string();
+        let mut query = vec![("start", seconds(self.window.start)), ("end", seconds(self.window.end))];
+        query.extend((!selector.trim().is_empty()).then(|| ("match[]", selector.to_owned())));
+        self.prometheus.names(route, &query, self.window.timeout)
+    }
+}
+
+/// As Grafana shows it to the variable's regular expression.
+fn result_line(mut series: answer::Series) -> Option<String> {
+    let name = series.labels.remove(METRIC_NAME).unwrap_or_default();
+    let labels: Vec<_> =
+        series.labels.iter().map(|(name, value)| format!("{name}={}", quote(value))).collect();
+    let (time, reading): &(_, Reading) = series.points.first()?;
+    Some(format!("{name}{{{}}} {reading} {}", labels.join(","), time.0))
+}
+
+/// `pattern` is `/…/flags`, or else must match whole. Its group, if it has one, picks the value out.
+fn narrow(options: Vec<String>, pattern: &str) -> Result<Vec<String>> {
+    let regex = match pattern.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')) {
+        _ if pattern.is_empty() => return Ok(options),
+        Some((body, flags)) => {
+            Regex::new(&format!("{}{body}", if flags.contains('i') { "(?i)" } else { "" }))
+        }
+        None => Regex::new(&format!("^{pattern}$")),
+    };
+    let (regex, mut seen) = (regex.context("cannot use its regular expression")?, HashSet::new());
+    let picked = options.iter().filter_map(|option| {
+        let found = regex.captures(option)?;
+        Some(found.name("value").or(found.get(1)).map_or(option.as_str(), |group| group.as_str()))
+    });
+    Ok(picked.filter(|value| seen.insert(*value)).map(str::to_owned).collect())
+}

@@ -1,0 +1,205 @@
+//! History from TSDB blocks in a folder or a bucket. Each is read once, front to back, a piece at a time.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Runtime;
+
+use super::output::Output;
+use super::retry::{Failure, patiently};
+use crate::model::TimeRange;
+use crate::storage::{BlobInfo, Location, Objects, StorageError};
+use crate::tsdb::block::{self, ChunkPlace, Contents, Meta, Series, Symbols};
+use crate::tsdb::{Samples, decode_chunk};
+
+const PIECE_BYTES: u64 = 4 << 20;
+const LISTINGS_AT_ONCE: usize = 16;
+const DONE: u64 = u64::MAX;
+
+struct Store {
+    objects: Objects,
+    runtime: Runtime,
+}
+
+struct Block {
+    /// Its folder, which is empty where the source is this one block.
+    name: String,
+    meta: Meta,
+    /// Sorted by name.
+    files: Vec<BlobInfo>,
+}
+
+pub fn import(location: &Location, output: &mut Output) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let store = Store { objects: runtime.block_on(async { location.connect() })?, runtime };
+    let mut blocks =
+        store.runtime.block_on(discover(&store.objects, output)).with_context(|| location.to_string())?;
+    blocks.retain(|block| block.meta.range().overlaps(output.choice.range));
+    blocks.sort_by_key(|block| (block.meta.range().min, block.name.clone()));
+    let (total, mut before) = (blocks.iter().map(Block::bytes).sum::<f64>(), 0.0);
+    for block in &blocks {
+        let shares = before / total..(before + block.bytes()) / total;
+        block.import(&store, shares, output).with_context(|| format!("block {}", block.name))?;
+        before += block.bytes();
+    }
+    Ok(())
+}
+
+async fn discover(objects: &Objects, output: &Output) -> Result<Vec<Block>> {
+    let folders = objects.folders("").await?;
+    let is_id = |name: &&String| name.len() == 26 && name.bytes().all(|c| c.is_ascii_alphanumeric());
+    let mut names: Vec<_> = folders.iter().filter(is_id).cloned().collect();
+    if objects.get_if_present("meta.json").await?.is_some() {
+        names = vec![String::new()];
+    }
+    if folders.iter().any(|name| name == "wal") {
+        output
+            .progress
+            .say("the newest hours of a data folder are in its log, which is not read: use a snapshot");
+    }
+    let inside = folders.iter().take(20).cloned().collect::<Vec<_>>();
+    ensure!(!names.is_empty(), "there is no block directly inside; its folders are {inside:?}");
+    let describe = async |name: String| {
+        let (files, meta) =
+            (objects.describe(&name).await?, objects.get_if_present(&path(&name, "meta.json")).await?);
+        let meta = meta.map(|bytes| serde_json::from_slice::<Meta>(&bytes)).transpose();
+        let reason = match meta.with_context(|| path(&name, "meta.json"))? {
+            None => "it has no meta.json, so its upload did not finish",
+            Some(meta) if meta.is_downsampled() => "it is downsampled",
+            Some(_) if files.iter().any(|file| file.name.ends_with("deletion-mark.json")) => {
+                "it is marked for deletion"
+            }
+            Some(meta) => return anyhow::Ok(Some(Block { name, meta, files })),
+        };
+        output.progress.say(&format!("leaving out block {name}: {reason}"));
+        Ok(None)
+    };
+    let blocks: Vec<_> =
+        futures::stream::iter(names).map(describe).buffered(LISTINGS_AT_ONCE).try_collect().await?;
+    Ok(blocks.into_iter().flatten().collect())
+}
+
+fn path(block: &str, file: &str) -> String {
+    if block.is_empty() { file.to_owned() } else { format!("{block}/{file}") }
+}
+
+impl Block {
+    fn bytes(&self) -> f64 {
+        self.files.iter().map(|file| file.bytes as f64).sum()
+    }
+
+    fn open<'a>(&'a self, store: &'a Store, file: &str) -> Result<Reader<'a>> {
+        let name = path(&self.name, file);
+        let file =
+            self.files.iter().find(|file| file.name == name).with_context(|| format!("{file} is missing"))?;
+        Ok(Reader { store, file, start: 0, held: vec![] })
+    }
+
+    fn import(&self, store: &Store, shares: Range<f64>, output: &mut Output) -> Result<()> {
+        let done = output.progress.position(&self.name);
+        // What is done is still looked through where a later series could collide with it.
+        let skipped = if output.choice.may_merge(self.meta.external_labels()) { 0 } else { done };
+        if skipped == DONE {
+            return Ok(());
+        }
+        let mut index = self.open(store, "index")?;
+        let (contents, symbols) = index.contents().context("index")?;
+        let deleted = match self.open(store, "tombstones") {
+            Ok(mut file) => block::read_tombstones(file.read(0..file.file.bytes)?).context("tombstones")?,
+            Err(_) => Default::default(),
+        };
+        let (mut offset, mut segment) = (contents.series.start.max(skipped), None);
+        while offset < contents.series.end {
+            let read = index.record(offset, block::series_extent).and_then(|(record, end)| {
+                Ok((Series::read(record, &symbols, self.meta.external_labels())?, end))
+            });
+            let (series, end) = read.with_context(|| format!("index, at byte {offset}"))?;
+            let (at, wanted) = (offset, output.choice.range);
+            offset = end.next_multiple_of(block::SERIES_ALIGNMENT);
+            if output.choice.matches(&series.labels) {
+                let range =
+                    series.chunks.iter().fold(TimeRange::EMPTY, |range, chunk| range.union(chunk.range));
+                let labels = output.relabel(&series.labels, range)?;
+                let deleted = deleted.get(&at).map_or(&[][..], Vec::as_slice);
+                for place in series.chunks.iter().filter(|chunk| at >= done && chunk.range.overlaps(wanted)) {
+                    let mut samples = self.chunk(store, &mut segment, place)?;
+                    samples.retain(|time| !deleted.iter().any(|range| range.contains(time)));
+                    output.push(&labels, samples)?;
+                }
+            }
+            let share =
+                (at - contents.series.start) as f64 / (contents.series.end - contents.series.start) as f64;
+            output.reach(&self.name, offset.max(done), shares.start + share * (shares.end - shares.start));
+        }
+        output.reach(&self.name, DONE, shares.end);
+        Ok(())
+    }
+
+    fn chunk<'a>(
+        &'a self,
+        store: &'a Store,
+        open: &mut Option<(u64, Reader<'a>)>,
+        place: &ChunkPlace,
+    ) -> Result<Samples> {
+        let name = || format!("chunks/{:06}", place.segment + 1);
+        let reader = match open.take() {
+            Some((segment, reader)) if segment == place.segment => reader,
+            _ => self.open(store, &name())?,
+        };
+        let record = open.insert((place.segment, reader)).1.record(place.offset, block::chunk_extent);
+        let samples = record.and_then(|(record, _)| {
+            let (encoding, data) = block::read_chunk(record)?;
+            Ok(decode_chunk(encoding, data)?)
+        });
+        samples.with_context(|| format!("{}, at byte {}", name(), place.offset))
+    }
+}
+
+/// Holds the piece of a file that is being read.
+struct Reader<'a> {
+    store: &'a Store,
+    file: &'a BlobInfo,
+    start: u64,
+    held: Vec<u8>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        if range.end > self.file.bytes || range.start > range.end {
+            bail!("the file is cut short");
+        }
+        if range.start < self.start || range.end > self.start + self.held.len() as u64 {
+            let piece = range.start..range.end.max(range.start + PIECE_BYTES).min(self.file.bytes);
+            self.held.resize((piece.end - piece.start) as usize, 0);
+            self.start = piece.start;
+            let Store { objects, runtime } = self.store;
+            patiently(|| {
+                let read = objects.read_into(&self.file.name, std::slice::from_ref(&piece), &mut self.held);
+                runtime.block_on(read).map_err(|error| match error {
+                    StorageError::Unavailable(_) if objects.is_bucket() => Failure::Passing(error.into()),
+                    _ => Failure::Lasting(error.into()),
+                })
+            })?;
+        }
+        Ok(&self.held[(range.start - self.start) as usize..(range.end - self.start) as usize])
+    }
+
+    /// The record that starts with its length at `offset`, and where it ends.
+    fn record(
+        &mut self,
+        offset: u64,
+        extent: fn(&[u8]) -> Result<Range<u64>, crate::tsdb::Unreadable>,
+    ) -> Result<(&[u8], u64)> {
+        let extent = extent(self.read(offset..offset + block::MAX_LENGTH_BYTES)?)?;
+        Ok((self.read(offset + extent.start..offset + extent.end)?, offset + extent.end))
+    }
+
+    fn contents(&mut self) -> Result<(Contents, Symbols)> {
+        let size = self.file.bytes;
+        let end = self.read(size.saturating_sub(block::CONTENTS_BYTES)..size)?.to_vec();
+        let contents = Contents::read(self.read(0..block::INDEX_HEADER_BYTES)?, &end, size)?;
+        let symbols = Symbols::read(self.read(contents.symbols.clone())?)?;
+        Ok((contents, symbols))
+    }
+}

@@ -1,0 +1,177 @@
+//! Picks and relabels what a source reads, and gathers it into requests.
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use prost::Message;
+
+use super::progress::{Marks, Progress};
+use super::sender::Sender;
+use crate::cluster::REPLICA_LABELS;
+use crate::ingest::WireHistogram;
+use crate::ingest::protobuf::{put_bytes, put_double, put_integer};
+use crate::model::{Fingerprint, Interval, Labels, Matcher, TimeRange, Timestamp};
+use crate::tsdb::Samples;
+
+const REQUEST_BYTES: usize = 2 << 20;
+/// Under the server's limit on the days of one request.
+const REQUEST_SPAN: Interval = Interval::DAY.times(365);
+
+pub struct Choice {
+    /// Empty for all series.
+    pub selectors: Vec<Vec<Matcher>>,
+    pub range: TimeRange,
+    pub add: Vec<(String, String)>,
+    pub drop: Vec<String>,
+}
+
+impl Choice {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let fits = |selector: &Vec<Matcher>| selector.iter().all(|m| m.matches(labels.get(&m.name)));
+        self.selectors.is_empty() || self.selectors.iter().any(fits)
+    }
+
+    /// Whether a series with these labels could come to be stored as one with another.
+    pub fn may_merge<'a>(&self, mut labels: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        !self.drop.is_empty() || labels.any(|label| REPLICA_LABELS.contains(&label.0))
+    }
+}
+
+pub struct Output {
+    pub choice: Choice,
+    pub progress: Progress,
+    sender: Sender,
+    /// For each series as it will be stored: the source's series that it last came from, and its times.
+    origins: HashMap<Fingerprint, (Fingerprint, TimeRange)>,
+    request: Vec<u8>,
+    request_range: TimeRange,
+    /// The message of the series that is being added.
+    series: Vec<u8>,
+    marks: Marks,
+    share: f64,
+    samples: u64,
+    range: TimeRange,
+    has_failed: bool,
+}
+
+pub struct Outcome {
+    pub samples: u64,
+    pub range: TimeRange,
+    pub refusal: Option<String>,
+    pub was_resumed: bool,
+}
+
+impl Output {
+    pub fn new(choice: Choice, sender: Sender, progress: Progress) -> Output {
+        Output {
+            choice,
+            progress,
+            sender,
+            origins: HashMap::default(),
+            request: vec![],
+            request_range: TimeRange::EMPTY,
+            series: vec![],
+            marks: Marks::new(),
+            share: 0.0,
+            samples: 0,
+            range: TimeRange::EMPTY,
+            has_failed: false,
+        }
+    }
+
+    /// The labels to send a series under, whose samples lie in `range`. It fails where that would
+    /// interleave it with another: two replicas' counters would seem to reset all the time.
+    pub fn relabel(&mut self, labels: &Labels, range: TimeRange) -> Result<Labels> {
+        let added = self.choice.add.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let kept = labels.iter().filter(|label| !self.choice.drop.iter().any(|name| name == label.0));
+        let sent = Labels::from_pairs(added.chain(kept));
+        let range = range.intersection(self.choice.range);
+        if self.choice.may_merge(labels.iter()) && !range.is_empty() {
+            let stored = Labels::from_pairs(sent.iter().filter(|label| !REPLICA_LABELS.contains(&label.0)));
+            let origin = labels.view().fingerprint();
+            let known = self.origins.entry(stored.view().fingerprint()).or_insert((origin, range));
+            if known.0 != origin && known.1.overlaps(range) {
+                bail!(
+                    "{labels} would be stored as {stored}, as is an earlier series with samples of the same time. \
+                     Leave the later one out with --match, such as the second replica of a pair, or drop fewer labels"
+                );
+            }
+            *known = (origin, if known.0 == origin { known.1.union(range) } else { range });
+        }
+        Ok(sent)
+    }
+
+    /// Under labels from `relabel`.
+    pub fn push(&mut self, labels: &Labels, mut samples: Samples) -> Result<()> {
+        samples.retain(|time| self.choice.range.contains(time));
+        let mut sample = Vec::new();
+        for (time, value) in samples.floats {
+            sample.clear();
+            put_double(&mut sample, 1, value);
+            put_integer(&mut sample, 2, time.0);
+            self.add(labels, time, 2, &sample)?;
+        }
+        for (time, histogram) in samples.histograms {
+            self.add(labels, time, 4, &WireHistogram::new(time, histogram).encode_to_vec())?;
+        }
+        self.end_series();
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, labels: &Labels, time: Timestamp, field: u64, message: &[u8]) -> Result<()> {
+        let widened = self.request_range.union(TimeRange::new(time, time));
+        if self.request.len() + self.series.len() >= REQUEST_BYTES || widened.max - widened.min > REQUEST_SPAN
+        {
+            self.send(false)?;
+        }
+        if self.series.is_empty() {
+            self.series.extend_from_slice(labels.view().encoded());
+        }
+        put_bytes(&mut self.series, field, message);
+        self.request_range.include(time);
+        self.samples += 1;
+        Ok(())
+    }
+
+    fn end_series(&mut self) {
+        if !self.series.is_empty() {
+            put_bytes(&mut self.request, 1, &self.series);
+            self.series.clear();
+        }
+    }
+
+    /// Says that all of `part` before `position` has been pushed, which makes `share` of the whole source.
+    pub fn reach(&mut self, part: &str, position: u64, share: f64) {
+        match self.marks.get_mut(part) {
+            Some(mark) => *mark = position,
+            None => _ = self.marks.insert(part.to_owned(), position),
+        }
+        if share - self.share >= 0.001 {
+            self.progress.show(share, self.samples);
+            self.share = share;
+        }
+    }
+
+    fn send(&mut self, is_last: bool) -> Result<()> {
+        self.end_series();
+        self.range = self.range.union(std::mem::replace(&mut self.request_range, TimeRange::EMPTY));
+        // Until it is known to have worked: no later request may move the marks past one that failed.
+        self.has_failed = true;
+        self.sender.send(std::mem::take(&mut self.request), std::mem::take(&mut self.marks))?;
+        while let Some(receipt) = self.sender.receipt(is_last)? {
+            self.progress.note(receipt)?;
+        }
+        self.progress.show(self.share, self.samples);
+        self.has_failed = false;
+        Ok(())
+    }
+
+    /// Sends the rest, also where the source has failed, so that a second run has less to do.
+    pub fn finish(mut self, read: Result<()>) -> Result<Outcome> {
+        let sent = if self.has_failed { Ok(()) } else { self.send(true) };
+        let (outcome, was_resumed) = (read.and(sent), self.progress.was_resumed);
+        let refusal = self.progress.close(outcome.is_ok());
+        outcome?;
+        Ok(Outcome { samples: self.samples, range: self.range, refusal: refusal?, was_resumed })
+    }
+}
