@@ -66,10 +66,9 @@ impl Evaluation<'_> {
 
     async fn record(&self, rule: &Rule, written: &mut Written) -> Result<(), Fault> {
         let mut samples = self.samples(rule).await?;
-        let own = rule.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let own = own.chain([(METRIC_NAME, rule.name.as_str())]);
         for (labels, _) in &mut samples {
-            *labels = Labels::from_pairs(labels.iter().chain(own.clone()));
+            let own = rule.labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+            *labels = Labels::from_pairs(labels.iter().chain(own).chain([(METRIC_NAME, rule.name.as_str())]));
         }
         require_distinct(samples.iter().map(|sample| &sample.0), "rule")?;
         self.require_within_limit(samples.len(), "series")?;

@@ -26,7 +26,7 @@ use bytes::Bytes;
 use url::Url;
 
 pub use self::alerts::Alert;
-pub use self::file::{MAX_FILE_BYTES, decode, load, parse};
+pub use self::file::{MAX_FILE_BYTES, decode, load};
 pub use self::rule::Rule;
 pub use self::ruler::Ruler;
 pub use self::sources::{Shelf, ShelfError};

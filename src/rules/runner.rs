@@ -68,7 +68,10 @@ impl Runner {
         let has_alerts = slot.group.rules.iter().any(|rule| rule.alerting.is_some());
         while has_alerts && slot.state.lock().evaluated.0 == 0 {
             match slot.saved(&self.workspace).await {
-                Ok(saved) => break slot.adopt_if_newer(saved.unwrap_or_default()),
+                Ok(saved) => {
+                    slot.adopt_if_newer(saved.unwrap_or_default());
+                    break;
+                }
                 Err(error) => {
                     tracing::warn!(%error, group = slot.group.name, "cannot read the saved alerts yet")
                 }

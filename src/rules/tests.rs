@@ -50,7 +50,7 @@ fn files_and_manifests_read_alike_however_they_are_saved() {
     }
     assert_eq!(
         summary(format!(
-            "---\n{}---\n# none\n---\nkind: Service\nspec: {a: b}\n---\n{}",
+            "---\n{}---\n# none\n---\nkind: Service\nspec: {{a: b}}\n---\n{}",
             manifest("x"),
             manifest("y")
         ))

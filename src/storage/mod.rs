@@ -53,7 +53,7 @@ pub use copy::{copy_workspace, workspaces_in};
 pub use decimal::Scale;
 pub use error::{Result, StorageError};
 pub use lookup::{Cardinality, RawReader, RawSeries};
-pub use objects::{Location, Objects};
+pub use objects::{BlobInfo, Location, Objects};
 pub use peers::{NodeId, Peers, Position, Shard, Survey, sole_metric, write_request};
 pub use scan::Scan;
 pub use select::Projection;

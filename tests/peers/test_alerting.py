@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import pytest
 from alerting import Alertmanager, Receiver, have_run, put_rules, rules_of
-from clusters import url
 from servers import wait_until
 
 

@@ -168,40 +168,34 @@ VALUES = [
     1e30,
 ]
 TEXTS = ["a.b.example:9100", "[::1]:80", "10.0.0.1:80", "it's a_b c-d 1st é.x", '<&"> +', "", "1.5"]
+NUMBER_FUNCTIONS = "print humanize humanize1024 humanizeDuration humanizePercentage humanizeTimestamp toTime"
+TEXT_FUNCTIONS = (
+    "title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink urlquery html js len"
+)
+VERBS = {"$value": "v .2f 08.3f +.0f g .3g e 10.4e -8.1f", "$labels.text": "q -25s .3s x"}
 TEMPLATES = [
-    *(
-        f"{{{{ $value | {function} }}}}"
-        for function in [
-            *"print humanize humanize1024 humanizeDuration humanizePercentage humanizeTimestamp".split(),
-            *(f'printf "%{verb}"' for verb in "v .2f 08.3f +.0f g .3g e 10.4e -8.1f".split()),
-        ]
-    ),
-    *(
-        f"{{{{ $labels.text | {function} }}}}"
-        for function in [
-            *"title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink humanize".split(),
-            *"urlquery html js len".split(),
-            *(f'printf "%{verb}"' for verb in "q -25s .3s x".split()),
-            r'reReplaceAll "(\\w+)\\.(.*):\\d+" "${2}_$1"',
-            'reReplaceAll "x*" "-"',
-            'match "^[a-z]"',
-        ]
-    ),
+    *(f"{{{{ $value | {function} }}}}" for function in NUMBER_FUNCTIONS.split()),
+    *(f"{{{{ $labels.text | {function} }}}}" for function in TEXT_FUNCTIONS.split()),
+    *(f'{{{{ printf "%{verb}" {of} }}}}' for of, verbs in VERBS.items() for verb in verbs.split()),
+    r'{{ reReplaceAll "(\\w+)\\.(.*):\\d+" "${2}_$1" $labels.text }}',
+    '{{ reReplaceAll "x*" "-" $labels.text }} {{ match "^[a-z]" $labels.text }}',
+    "{{ $labels.text | humanize }}",
     "{{ $value }} {{ .Value }} {{ $labels }} {{ .Labels.n }} {{ $.Labels.n }}",
-    '[{{ $labels.none }}|{{ index $labels "none" }}|{{ printf "%s" $labels.none }}|{{ with $labels }}{{ .none }}{{ end }}]',
+    '[{{ $labels.none }}|{{ index $labels "none" }}|{{ printf "%s" $labels.none }}]',
+    "[{{ with $labels }}{{ .none }}{{ .n }}{{ end }}]",
     '{{ if eq $labels.text "" }}none{{ else if gt $value 1.0 }}many{{ else }}few{{ end }}',
     '{{ or $labels.text "default" }} {{ and $labels.text $labels.n }} {{ not $labels.text }}',
     "{{ range $name, $text := $labels -}}\n  {{ $name }}={{ $text }};\n{{- end }} {{/* }} . */}}",
-    "{{ $externalLabels.site }}{{ $externalLabels.none }} {{ $externalURL }} {{ externalURL }} {{ pathPrefix }}",
-    '{{ with printf "x{n=%q}" $labels.n | query }}{{ . | first | value }} {{ . | first | label "text" }}{{ end }}',
-    '{{ range $i, $s := query "x > 1000" | sortByLabel "n" }}{{ $i }}:{{ $s.Labels.n }}={{ $s.Value }} {{ end }}',
-    '{{ (query "h" | first).Value }} [{{ (query "h" | first).Labels.none }}] {{ query "scalar(h) > bool 1" | len }}',
+    "{{ $externalLabels.site }}{{ $externalLabels.no }} {{ $externalURL }} {{ externalURL }} {{ pathPrefix }}",
+    '{{ with printf "x{n=%q}" $labels.n | query | first }}{{ . | value }} {{ . | label "text" }}{{ end }}',
+    '{{ range $i, $s := query "x > 9" | sortByLabel "n" }}{{ $i }}:{{ $s.Labels.n }}={{ .Value }} {{ end }}',
+    '{{ (query "h" | first).Value }} [{{ (query "h" | first).Labels.none }}] {{ query "1" | len }}',
     '{{ query "none" | first | value }}',
     '{{ query "((" }}',
     '{{ define "t" }}{{ .arg0 }}/{{ .arg1 }}{{ end }}{{ template "t" (args 1 $labels.n) }}',
     '{{ parseDuration "1h30m" }} {{ "93784.5" | humanizeDuration }} {{ 1048576 | humanize1024 }}',
-    '{{ ($value | toTime).Format "Mon Jan _2 15:04:05.000 MST 2006, 1/2/06 3PM Z07:00" }} {{ (toTime $value).Unix }}',
-    "{{ $value | toTime }}",
+    '{{ ($value | toTime).Format "Mon Jan _2 15:04:05.000 MST 2006, 1/2/06 3PM Z07:00" }}',
+    "{{ (toTime $value).Unix }}",
     "{{ $labels.n.x }}",
     "{{ .None }}",
 ]
