@@ -170,7 +170,7 @@ VALUES = [
 TEXTS = ["a.b.example:9100", "[::1]:80", "10.0.0.1:80", "it's a_b c-d 1st é.x", '<&"> +', "", "1.5"]
 NUMBER_FUNCTIONS = "print humanize humanize1024 humanizeDuration humanizePercentage humanizeTimestamp toTime"
 TEXT_FUNCTIONS = (
-    "title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink urlquery html js len"
+    "title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink urlquery html js"
 )
 VERBS = {"$value": "v .2f 08.3f +.0f g .3g e 10.4e -8.1f", "$labels.text": "q -25s .3s x"}
 TEMPLATES = [
@@ -180,6 +180,7 @@ TEMPLATES = [
     r'{{ reReplaceAll "(\\w+)\\.(.*):\\d+" "${2}_$1" $labels.text }}',
     '{{ reReplaceAll "x*" "-" $labels.text }} {{ match "^[a-z]" $labels.text }}',
     "{{ $labels.text | humanize }}",
+    "{{ len $labels.text }}",
     "{{ $value }} {{ .Value }} {{ $labels }} {{ .Labels.n }} {{ $.Labels.n }}",
     '[{{ $labels.none }}|{{ index $labels "none" }}|{{ printf "%s" $labels.none }}]',
     "[{{ with $labels }}{{ .none }}{{ .n }}{{ end }}]",
