@@ -58,6 +58,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/", get(INDEX))
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
+        .route("/graph", get(rules::graph))
         .route("/metrics", get(metrics::expose))
         .route("/api/v1/cluster", get(workspaces::members))
         .route("/api/v1/workspaces", get(workspaces::list))

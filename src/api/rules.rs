@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use bytes::Bytes;
 use futures::FutureExt;
 use prometheus_client::metrics::counter::ConstCounter;
@@ -226,6 +226,14 @@ fn active_alerts(rule: &RuleState) -> impl Iterator<Item = Value> {
         }
         described
     })
+}
+
+/// Prometheus' address for a query, which alerts and their templates link to.
+pub async fn graph(params: Params) -> Redirect {
+    let pairs = [("query", params.text("g0.expr")), ("workspace", params.text("workspace"))];
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    query.extend_pairs(pairs.iter().filter(|pair| !pair.1.is_empty()));
+    Redirect::temporary(&format!("./#/explore?{}", query.finish()))
 }
 
 type Captures = Path<HashMap<String, String>>;

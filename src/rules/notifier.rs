@@ -118,7 +118,7 @@ impl Notifier {
             "annotations": alert.annotations,
             "startsAt": alert.fired_at.map(Timestamp::rfc3339),
             "endsAt": alert.resolved_at.unwrap_or(valid_until).rfc3339(),
-            "generatorURL": format!("{}/graph?g0.expr={query}&g0.tab=1", options.external_url),
+            "generatorURL": format!("{}/graph?g0.expr={query}&workspace={}", options.external_url, slot.workspace),
         })
     }
 

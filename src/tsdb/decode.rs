@@ -230,6 +230,48 @@ mod tests {
         }
     }
 
+    /// Prometheus 3.14's encoder made these of the samples below, with start timestamps that change.
+    #[test]
+    fn the_encodings_with_start_timestamps_are_read() {
+        let decode = |encoding, hex: &[&str]| {
+            let hex = hex.concat();
+            let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+            decode_chunk(encoding, &bytes.collect::<Vec<_>>()).unwrap()
+        };
+        let bits =
+            |floats: &[(Timestamp, f64)]| floats.iter().map(|s| (s.0, s.1.to_bits())).collect::<Vec<_>>();
+        let times = [1000, 31_000, 61_000, 91_000, 121_000, 151_007, 181_007, 500_000, 9_000_000, 9_000_010];
+        let floats =
+            times.map(Timestamp).into_iter().zip([1.5, 1.5, 1.5, STALE, 2.25, 2.5, -7e300, STALE, 2.5, 2.5]);
+        let xor2 = [
+            "000a83d00f3ff8000000000000c60fb0ea013ff1dbbf4277ffbf0ea61800f0007f0ea61bff381edf3073da7b80",
+            "3377e1d34f91a387fc3a98780000000001f3543ebe60e7b4f70066efe026f08fbfffffffffdf933a9f90365780",
+        ];
+        assert_eq!(bits(&decode(4, &xor2).floats), bits(&floats.collect::<Vec<_>>()));
+
+        let integers = [
+            "000683f28c65778fa29100000000000000008c7183fe1d4c26c457ff188c25fff06c067c76ef8c5efff00000",
+            "00000007e1d4c30e3e1d4c00",
+        ];
+        let fractions = [
+            "000683f28c65778fa10040000000000000ffc00000000000000000000000000000ffc0000000000001000000",
+            "0000000003183fe1d4c3605b115ffe12fffeb06d41f612fffec07b01b607db01eb0bd41ff8eddf613a015c45",
+            "7ff8bdffe000000000000fc3a9861c7c3a9800",
+        ];
+        let histograms = times.into_iter().zip([0.0, 1.0, 2.0, 3.0]).map(|(time, n)| {
+            let (zero_threshold, zero_count, count) = (0.25, 1.0, 4.0 + 3.0 * n);
+            let buckets = exponential(1, -1, &[1.0 + n, 2.0 + 2.0 * n]);
+            (Timestamp(time), Histogram { zero_threshold, zero_count, count, sum: n, ..buckets })
+        });
+        for samples in [decode(5, &integers), decode(6, &fractions)] {
+            assert_eq!(samples.histograms, histograms.clone().collect::<Vec<_>>());
+            assert_eq!(
+                bits(&samples.floats),
+                bits(&[times[4], times[5]].map(|time| (Timestamp(time), STALE)))
+            );
+        }
+    }
+
     #[test]
     fn any_bytes_decode_or_are_refused() {
         let mut random = fastrand::Rng::with_seed(2);

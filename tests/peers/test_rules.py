@@ -145,9 +145,7 @@ def test_public_rules_give_prometheus_series_and_alerts(launch, tmp_path):
     assert written(luciola) == pytest.approx(expected, rel=1e-9)
     recording = {rule["name"] for rule in rules_of(luciola) if rule["type"] == "recording"}
     assert recording <= set(luciola.api("label/__name__/values"))
-    print(
-        f"{len(ours)} rules, {len(recording)} recording; {len(alerts(luciola))} alerts, {len(expected)} series"
-    )
+    print(f"{len(ours)} rules, {len(recording)} recording; {len(expected)} series, ALERTS among them")
 
 
 VALUES = [
