@@ -300,3 +300,11 @@ def test_rate_runs_across_the_seam_to_live_writes(launch, new):
     [series] = workspace.query("rate(work[2m])[50m:30s]", last)
     assert series["metric"] == {"prometheus": "k8s"}
     assert [float(value) for _, value in series["values"]] == pytest.approx([2] * 100)
+
+
+def test_the_way_back_into_prometheus(launch, new):
+    window = {"storage": {"tsdb": {"out_of_order_time_window": "50y"}}}
+    prometheus, workspace = launch.prometheus(lambda _: window), new(changed(ramps(3, 900), site="oslo"))
+    wire.write(prometheus, [wire.Series({"__name__": "newer"}, [(END + 99 * HOUR, 1)])])
+    workspace.take(workspace.url, "--drop-label=site", f"--end={END / 1000}", url=prometheus.url)
+    assert prometheus.query("ramp[7h]", time=END / 1000) == new(ramps(3, 900)).query("ramp[7h]") != []
