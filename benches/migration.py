@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Moves six hours of the yardstick's fleet out of a real Prometheus. Needs LUCIOLA, PEERS and SHARED.
 
-migration.py WORK load FLEET   FLEET, the yardstick's loader, sends six hours and ten minutes to a
-                               Prometheus, which forwards the last ten, and all to a reference store
-migration.py WORK move         imports by each route, through kill -9 of both sides, and checks the bits
-migration.py WORK compare      compares answers, before and after one sample is changed
+migration.py WORK load FLEET        FLEET, the yardstick's loader, sends six hours and ten minutes to a
+                                    Prometheus, which forwards the last ten to Luciola
+migration.py WORK reference FLEET   sends the same straight to another Luciola
+migration.py WORK move              imports by each route, through kill -9 of both sides, and checks the bits
+migration.py WORK compare           compares answers, before and after one sample is changed
 """
 
 import hashlib
@@ -78,10 +79,14 @@ def load(fleet: str) -> None:
         wait_until(is_forwarded, "the live samples", 1800)
         time.sleep(30)
         snapshot = source.session.post(f"{source.url}/api/v1/admin/tsdb/snapshot").json()["data"]["name"]
-    with luciola("reference") as reference:
-        subprocess.run([fleet, f"{reference.url}/api/v1/write", *shape], check=True)
-        facts = {"seam": seam, "snapshot": snapshot, "digest": digest(reference)}
-    (WORK / "facts.json").write_text(json.dumps(facts))
+    (WORK / "facts.json").write_text(json.dumps({"seam": seam, "snapshot": snapshot, "shape": shape}))
+
+
+def reference(fleet: str) -> None:
+    facts = json.loads((WORK / "facts.json").read_text())
+    with luciola("reference") as server:
+        subprocess.run([fleet, f"{server.url}/api/v1/write", *facts["shape"]], check=True)
+        (WORK / "facts.json").write_text(json.dumps(facts | {"digest": digest(server)}))
 
 
 def fresh(name: str) -> Any:
@@ -162,5 +167,5 @@ def compare() -> None:
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    steps: dict[str, Any] = {"load": load, "move": move, "compare": compare}
+    steps: dict[str, Any] = {"load": load, "reference": reference, "move": move, "compare": compare}
     steps[sys.argv[2]](*sys.argv[3:])
