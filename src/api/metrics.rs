@@ -147,6 +147,7 @@ fn server_page(app: &App, registry: Registry) -> Result<String> {
         register_usage(ours, &usages);
         register_workspaces(ours, app, &workspaces, &usages);
         register_cluster(ours, app);
+        super::rules::register_metrics(ours, app);
         gauge(ours, "memory_budget_bytes", "The value of --memory", app.memory as u64);
         gauge(ours, "query_memory_bytes", "Memory reserved by queries", app.engine.memory_in_use() as u64);
         app.cluster.scrapers().iter().for_each(|scrapers| scrapers.collector.counters.register(ours));
@@ -154,7 +155,11 @@ fn server_page(app: &App, registry: Registry) -> Result<String> {
 }
 
 /// The process's metrics, and those that `register` adds under our prefix.
-pub fn page(mut registry: Registry, started: Timestamp, register: impl FnOnce(&mut Registry)) -> Result<String> {
+pub fn page(
+    mut registry: Registry,
+    started: Timestamp,
+    register: impl FnOnce(&mut Registry),
+) -> Result<String> {
     register_process(&mut registry, started);
     register(registry.sub_registry_with_prefix("luciola"));
     let mut page = String::new();

@@ -28,6 +28,7 @@ mod readers;
 mod remote_read;
 mod reply;
 mod routes;
+mod rules;
 mod running;
 mod scope;
 mod scrapers;
@@ -63,6 +64,7 @@ pub struct App {
     writes: write::Admission,
     metrics: metrics::Metrics,
     scrape_config: std::sync::OnceLock<Arc<crate::collect::ConfigFile>>,
+    ruler: std::sync::OnceLock<Arc<crate::rules::Ruler>>,
 }
 
 impl App {
@@ -79,8 +81,6 @@ impl App {
         let (readers, metrics) = (readers::Readers::new()?, metrics::Metrics::new());
         let engine = Arc::new(engine);
         let sql = crate::sql::Engine::new(engine.clone())?;
-        let running = running::Running::new(slow_query);
-        Ok(Arc::new(App { store, cluster, access, engine, sql, memory, readers, running, writes, metrics }))
         Ok(Arc::new(App {
             store,
             cluster,
@@ -89,10 +89,11 @@ impl App {
             sql,
             memory,
             readers,
- running: running::Running::new(slow_query),
+            running: running::Running::new(slow_query),
             writes,
             metrics,
             scrape_config: Default::default(),
+            ruler: Default::default(),
         }))
     }
 

@@ -17,8 +17,8 @@ use tower_http::compression::predicate::{NotForContentType, Predicate, SizeAbove
 use super::access::Role;
 use super::error::ApiError;
 use super::{
-    App, admin, console, running, federate, lookup, metrics, origin, query, read, readers, scope, scrapers, sql, status,
-    workspaces, write,
+    App, admin, console, federate, lookup, metrics, origin, query, read, readers, rules, running, scope,
+    scrapers, sql, status, workspaces, write,
 };
 
 const INDEX: &str = concat!(
@@ -30,9 +30,11 @@ Query   /api/v1/query  /api/v1/query_range  /api/v1/explain  /api/v1/format_quer
 Browse  /api/v1/series  /api/v1/labels  /api/v1/label/NAME/values  /api/v1/metadata
         /api/v1/query_exemplars
 Write   /api/v1/write  /api/v1/otlp/v1/metrics  /api/v1/import/prometheus
+Rules   /api/v1/rules  /api/v1/alerts  /api/v1/admin/rules  /api/v1/admin/rules/NAME
 Export  /api/v1/read  /federate
 Admin   /api/v1/admin/flush  /api/v1/admin/compact  /api/v1/admin/tsdb/delete_series
         /api/v1/admin/tables  /api/v1/admin/tables/NAME  /api/v1/admin/quarantine
+        /api/v1/admin/queries  /api/v1/admin/queries/ID
 Scrape  /api/v1/targets  /api/v1/admin/scrapers  /api/v1/admin/scrapers/NAME  /-/reload
 Manage  /api/v1/workspaces  /api/v1/workspaces/ID  /api/v1/cluster
 Status  /api/v1/status/buildinfo  /api/v1/status/tsdb  /-/ready  /-/healthy  /metrics
@@ -61,6 +63,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/-/healthy", get("Luciola is healthy.\n"))
         .route("/-/ready", get("Luciola is ready.\n"))
         .route("/-/reload", post_or_put(scrapers::reload).route_layer(from_fn(origin::refuse_other_origins)))
+        .route("/graph", get(rules::graph))
         .route("/metrics", get(metrics::expose))
         .route("/api/v1/cluster", get(workspaces::members))
         .route("/api/v1/workspaces", get(workspaces::list))
@@ -95,8 +98,8 @@ fn lookups() -> Router<Arc<App>> {
         .route("/api/v1/query_exemplars", get_or_post(lookup::exemplars))
         .route("/api/v1/status/buildinfo", get_or_post(status::build_info))
         .route("/api/v1/status/tsdb", get_or_post(status::tsdb))
-        .route("/api/v1/rules", get_or_post(status::rules))
-        .route("/api/v1/alerts", get_or_post(status::alerts))
+        .route("/api/v1/rules", get_or_post(rules::rules))
+        .route("/api/v1/alerts", get_or_post(rules::alerts))
         .route("/api/v1/read", post(read::read))
         .route("/federate", get_or_post(federate::federate))
 }
@@ -118,9 +121,16 @@ fn admin() -> Router<Arc<App>> {
         .route("/api/v1/admin/tsdb/delete_series", post_or_put(admin::delete_series))
         .route("/api/v1/admin/tsdb/clean_tombstones", post_or_put(admin::compact))
         .route("/api/v1/admin/quarantine", post_or_put(admin::quarantine).delete(admin::release))
+        .route("/api/v1/admin/queries", get(running::list))
+        .route("/api/v1/admin/queries/{id}", delete(running::cancel))
         .route("/api/v1/targets", get(scrapers::targets))
         .route("/api/v1/admin/scrapers", get(scrapers::list))
         .route("/api/v1/admin/scrapers/{name}", post_or_put(scrapers::put).delete(scrapers::delete))
+        .route("/api/v1/admin/rules", get(rules::list_files))
+        .route(
+            "/api/v1/admin/rules/{name}",
+            post_or_put(rules::put_file).get(rules::get_file).delete(rules::delete_file),
+        )
         .route("/api/v1/admin/tables", get(sql::list_tables))
         .route("/api/v1/admin/tables/{name}", post_or_put(sql::put_table).delete(sql::delete_table))
 }

@@ -4,12 +4,16 @@
 mod check;
 mod client;
 mod collect;
+mod compare;
 mod config;
 mod copy;
 mod demo;
+mod endpoint;
+mod import;
 mod machine;
 mod options;
 mod query;
+mod rules;
 mod server;
 mod sql;
 mod table;
@@ -46,6 +50,10 @@ enum Command {
     /// Load, list or delete your own tables, which SQL can join
     #[command(subcommand)]
     Table(sql::tables::Table),
+    /// Bring history in from a Prometheus, from TSDB blocks or from OpenMetrics text
+    Import(import::Import),
+    /// Put a dashboard's, a rule file's or a list's queries to a Prometheus and to Luciola, and report differences
+    Compare(compare::Compare),
     /// Copy a store: a backup, a restore, or a move between a folder and a bucket
     Copy(copy::Copy),
     /// Check a store against its catalog and checksums, and name what is damaged
@@ -59,6 +67,8 @@ pub fn run() -> ExitCode {
         Command::Demo(options) => start_logging(LevelFilter::WARN).and_then(|()| demo::run(options)),
         Command::Collect(options) => start_logging(LevelFilter::INFO).and_then(|()| collect::run(options)),
         Command::Check(options) => check::run(options),
+        Command::Import(options) => import::run(options),
+        Command::Compare(options) => compare::run(options),
         Command::Copy(options) => copy::run(options),
         Command::Verify(options) => verify::run(options),
         Command::Query(options) => query::run(options),

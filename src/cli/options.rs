@@ -11,6 +11,7 @@ use clap::builder::BoolishValueParser;
 
 use super::config::Config;
 use super::machine;
+use super::rules::RuleFlags;
 use crate::collect;
 use crate::model::Interval;
 use crate::promql::EngineOptions;
@@ -84,10 +85,8 @@ pub struct ServerOptions {
     #[arg(long, env = "LUCIOLA_SCRAPE_CONFIG", value_name = "FILE")]
     scrape_config: Option<PathBuf>,
 
-    #[arg(long, env = "LUCIOLA_RULES", hide = true, num_args = 1..)]
-    rules: Vec<String>,
-    #[arg(long, env = "LUCIOLA_ALERTMANAGER", hide = true, num_args = 1..)]
-    alertmanager: Vec<String>,
+    #[command(flatten)]
+    rules: RuleFlags,
 }
 
 /// The flags, checked against one another and with the defaults filled in.
@@ -104,6 +103,7 @@ pub struct Settings {
     pub scrape_config: Option<(PathBuf, collect::Config)>,
     pub store: StoreOptions,
     pub engine: EngineOptions,
+    pub rules: RuleFlags,
 }
 
 #[derive(Clone)]
@@ -117,7 +117,6 @@ impl Advertised {
 
 impl ServerOptions {
     pub fn settings(self, data: Location) -> Result<Settings> {
-        self.refuse_what_is_not_built()?;
         let config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         let remote = [self.listen]
             .into_iter()
@@ -174,20 +173,8 @@ impl ServerOptions {
             scrape_config,
             store,
             engine,
+            rules: self.rules,
         })
-    }
-
-    /// These flags are reserved, so that neither they nor their variables are ignored in silence.
-    fn refuse_what_is_not_built(&self) -> Result<()> {
-        let reserved = [
-            (!self.rules.is_empty(), "rules", "rules"),
-            (!self.alertmanager.is_empty(), "alertmanager", "alerting"),
-        ];
-        if let Some((_, flag, feature)) = reserved.into_iter().find(|flag| flag.0) {
-            let variable = flag.to_uppercase().replace('-', "_");
-            bail!("this version does not support {feature}: remove --{flag} or LUCIOLA_{variable}");
-        }
-        Ok(())
     }
 }
 

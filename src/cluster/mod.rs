@@ -12,6 +12,7 @@ mod replicas;
 mod routing;
 mod scrapers;
 mod service;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::distributed::Distributed;
 pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
+pub use self::replicas::{REPLICA_LABELS, as_history};
 pub use self::scrapers::{Scrapers, Writer};
 pub use crate::collect::cryptography;
 use crate::model::{WorkspaceId, WriteBatch};
@@ -40,6 +42,7 @@ pub struct Cluster {
     distributed: OnceLock<Arc<Distributed>>,
     replicas: Replicas,
     scrapers: OnceLock<Arc<Scrapers>>,
+    topics: topics::Topics,
     stop: CancellationToken,
 }
 
@@ -71,6 +74,7 @@ impl Cluster {
             distributed: OnceLock::new(),
             replicas,
             scrapers: OnceLock::new(),
+            topics: Default::default(),
             stop: CancellationToken::new(),
         });
         cluster.every(GOSSIP_PERIOD, |cluster| async move { cluster.tend_replicas().await });

@@ -18,6 +18,7 @@ use crate::storage::{Result, StorageError};
 pub const PING: &str = "/luciola.peer.v1/ping";
 pub const ASK: &str = "/luciola.peer.v1/ask";
 pub const TARGETS: &str = "/luciola.peer.v1/targets";
+pub const TOPIC: &str = "/luciola.peer.v1/topic";
 
 type Node = (Arc<Cluster>, Arc<Members>);
 
@@ -30,6 +31,7 @@ impl Cluster {
             .route(PING, post(ping))
             .route(&format!("{ASK}/{{workspace}}"), post(ask))
             .route(&format!("{TARGETS}/{{workspace}}"), post(targets))
+            .route(&format!("{TOPIC}/{{topic}}"), post(topic))
             .with_state((self.clone(), members.clone()))
             .merge(workers.unwrap_or_default())
             .route_layer(DefaultBodyLimit::disable())
@@ -73,6 +75,10 @@ async fn targets(
         serde_json::to_vec(&targets).map(Bytes::from).map_err(garbled)
     };
     reply(listing.await)
+}
+
+async fn topic(State((cluster, _)): State<Node>, Path(topic): Path<String>, request: Bytes) -> Response {
+    reply(cluster.topics.answer(&topic, request).await)
 }
 
 fn reply(outcome: Result<Bytes>) -> Response {

@@ -7,6 +7,7 @@
 mod buckets;
 mod checker;
 mod columns;
+mod computed;
 mod content;
 mod exposition;
 mod otlp;
@@ -18,7 +19,9 @@ mod tests;
 
 use checker::Checker;
 pub use columns::decode_columns;
+pub use computed::check_computed;
 pub use content::{Encoding, Format};
+pub use exposition::dump::Dump;
 pub use exposition::scraped;
 pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;

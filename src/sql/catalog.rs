@@ -48,8 +48,6 @@ impl Catalog {
         uploads: Uploads,
         ended: CancellationToken,
     ) -> Catalog {
-        Catalog { engine, snapshot, uploads, ended, held: Arc::default() }
-    pub(super) fn new(engine: Engine, snapshot: Snapshot, uploads: Uploads, ended: CancellationToken) -> Catalog {
         Catalog { engine, snapshot, uploads, ended, samples_read: Arc::default(), held: Arc::default() }
     }
 

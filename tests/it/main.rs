@@ -9,6 +9,7 @@ mod grafana;
 mod harness;
 mod lifecycle;
 mod queries;
+mod rules;
 mod running;
 mod wire;
 mod writes;

@@ -14,6 +14,7 @@ const FILES: [&str; 17] = [
     include_str!("../../../sql/gpu_hours.sql"),
     include_str!("../../../sql/gpu_hours_over_time.sql"),
     include_str!("../../../sql/gpu_readings.sql"),
+    include_str!("../../../sql/gpu_spells.sql"),
     include_str!("../../../sql/gpu_usage.sql"),
     include_str!("../../../sql/hung_jobs.sql"),
     include_str!("../../../sql/idle_gpus.sql"),
