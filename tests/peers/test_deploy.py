@@ -121,3 +121,9 @@ def test_the_compose_file_is_sound(tmp_path):
     ]
     assert sorted(services) == ["bucket", "node-1", "node-2", "node-3"]
     assert "set " in run(tmp_path, *command).stderr
+
+
+def test_the_release_workflow_is_sound(tmp_path):
+    workflow = (DEPLOY.parent / ".github/workflows/release.yml").read_text()
+    output(run(tmp_path, "actionlint", "-", text=workflow))
+    assert run(tmp_path, "actionlint", "-", text=workflow.replace("matrix.arch", "matrix.ark")).returncode != 0
