@@ -101,7 +101,9 @@ def role_of(route):
 @pytest.mark.parametrize("route", SCOPED)
 def test_a_route_serves_only_its_workspace_and_role(node, route):
     path, role = route.replace("{name}", "__name__"), role_of(route)
-    method = "GET" if route.endswith(("/tables", "/scrapers", "/targets", "/queries", "admin/rules")) else "POST"
+    method = (
+        "GET" if route.endswith(("/tables", "/scrapers", "/targets", "/queries", "admin/rules")) else "POST"
+    )
     ours = bearer(token("ours", "admin"))
     for prefix, named in [
         ("/workspaces/theirs", ""),

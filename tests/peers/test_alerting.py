@@ -46,7 +46,9 @@ def test_firing_and_resolved_reach_the_receiver(launch, alertmanager, receiver):
     first, other = sorted(receiver.heard("firing"), key=lambda alert: len(alert["labels"]))
     assert (first["labels"], other["labels"]) == (labels, labels | {"workspace": "team"})
     assert first["annotations"] == {"summary": "GPU 0 is at 91"}
-    assert luciola.session.get(other["generatorURL"]).url.endswith("/#/explore?query=temp+%3E+85&workspace=team")
+    assert luciola.session.get(other["generatorURL"]).url.endswith(
+        "/#/explore?query=temp+%3E+85&workspace=team"
+    )
 
     # An Alertmanager forgets its alerts when it restarts, so the start time can only come from Luciola.
     luciola.process.kill()

@@ -126,4 +126,6 @@ def test_the_compose_file_is_sound(tmp_path):
 def test_the_release_workflow_is_sound(tmp_path):
     workflow = (DEPLOY.parent / ".github/workflows/release.yml").read_text()
     output(run(tmp_path, "actionlint", "-", text=workflow))
-    assert run(tmp_path, "actionlint", "-", text=workflow.replace("matrix.arch", "matrix.ark")).returncode != 0
+    assert (
+        run(tmp_path, "actionlint", "-", text=workflow.replace("matrix.arch", "matrix.ark")).returncode != 0
+    )

@@ -35,8 +35,10 @@ def test_steps_equal_groups_of_readings(case):
     )
     groups = rows(
         case.server,
-        f"SELECT gpu, training_job, date_bin(INTERVAL '7 minutes', time), min(value), max(value), increase(value) "
-        f"FROM ({of(case, 'fleet_readings', minutes=(5, 110))}) WHERE value <= 100 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
+        "SELECT gpu, training_job, date_bin(INTERVAL '7 minutes', time), "
+        "min(value), max(value), increase(value) "
+        f"FROM ({of(case, 'fleet_readings', minutes=(5, 110))}) "
+        "WHERE value <= 100 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
     )
     assert len(steps) > 100
     assert steps == groups

@@ -167,9 +167,7 @@ VALUES = [
 ]
 TEXTS = ["a.b.example:9100", "[::1]:80", "10.0.0.1:80", "it's a_b c-d 1st é.x", '<&"> +', "", "1.5"]
 NUMBER_FUNCTIONS = "print humanize humanize1024 humanizeDuration humanizePercentage humanizeTimestamp toTime"
-TEXT_FUNCTIONS = (
-    "title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink urlquery html js"
-)
+TEXT_FUNCTIONS = "title toUpper toLower stripPort stripDomain safeHtml graphLink tableLink urlquery html js"
 VERBS = {"$value": "v .2f 08.3f +.0f g .3g e 10.4e -8.1f", "$labels.text": "q -25s .3s x"}
 TEMPLATES = [
     *(f"{{{{ $value | {function} }}}}" for function in NUMBER_FUNCTIONS.split()),
@@ -185,7 +183,8 @@ TEMPLATES = [
     '{{ if eq $labels.text "" }}none{{ else if gt $value 1.0 }}many{{ else }}few{{ end }}',
     '{{ or $labels.text "default" }} {{ and $labels.text $labels.n }} {{ not $labels.text }}',
     "{{ range $name, $text := $labels -}}\n  {{ $name }}={{ $text }};\n{{- end }} {{/* }} . */}}",
-    "{{ $externalLabels.site }}{{ $externalLabels.no }} {{ $externalURL }} {{ externalURL }} {{ pathPrefix }}",
+    "{{ $externalLabels.site }}{{ $externalLabels.no }} {{ $externalURL }} {{ externalURL }}",
+    "[{{ pathPrefix }}]",
     '{{ with printf "x{n=%q}" $labels.n | query | first }}{{ . | value }} {{ . | label "text" }}{{ end }}',
     '{{ range $i, $s := query "x > 9" | sortByLabel "n" }}{{ $i }}:{{ $s.Labels.n }}={{ .Value }} {{ end }}',
     '{{ (query "h" | first).Value }} [{{ (query "h" | first).Labels.none }}] {{ query "1" | len }}',

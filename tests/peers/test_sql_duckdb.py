@@ -54,7 +54,7 @@ def condition(rng: Random, depth: int = 0) -> str:
     return rng.choice(
         [
             f"team {op} {team}",
-            f"team {rng.choice(['IN', 'NOT IN'])} ({team}, 'video', 'x', {rng.choice(['job', 'NULL', team])})",
+            f"team {rng.choice(['IN', 'NOT IN'])} ({team}, 'video', 'x',{rng.choice(['job', 'NULL', team])})",
             f"team IS {rng.choice(['', 'NOT '])}NULL",
             f"team IS DISTINCT FROM {team}",
             f"team {rng.choice(['LIKE', 'ILIKE', 'NOT LIKE'])} 'a%'",

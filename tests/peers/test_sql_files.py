@@ -60,7 +60,8 @@ def test_a_long_result_is_whole_in_each_format(server):
     [
         'model,price,gpus,since\nH100,2.5,8,2024-01-31\n"A100; é",1250.75,,\n',
         '\ufeffmodel;price;gpus;since\r\nH100;2,5;8;2024-01-31\r\n;;;\r\n"A100; é";1.250,75;N/A;\r\n\r\n',
-        'Prices, 2024,,\n\nmodel, price, gpus, since,\nH100, $2.50, 8, 2024/1/31 00:00,\nA100; é,"1,250.75"\n',
+        "Prices, 2024,,\n\nmodel, price, gpus, since,\n"
+        'H100, $2.50, 8, 2024/1/31 00:00,\nA100; é,"1,250.75"\n',
         "sep=|\rmodel|price|gpus|since\rH100|2.5|8|2024-01-31T01:00+01:00\rA100; é|1250.75||".encode(
             "cp1252"
         ),

@@ -9,7 +9,10 @@ from analyst import ask, luciola, refusal, rows
 from servers import wait_until
 from wire import Series
 
-MILLIONS = "(SELECT a.value * 3000 + b.value AS value FROM generate_series(1, 3000) AS a, generate_series(1, 3000) AS b)"
+MILLIONS = (
+    "(SELECT a.value * 3000 + b.value AS value "
+    "FROM generate_series(1, 3000) AS a, generate_series(1, 3000) AS b)"
+)
 ENDLESS = "range(1, 99999) AS a, range(1, 9999999) AS b"
 
 
@@ -144,7 +147,8 @@ def test_a_sort_larger_than_memory_spills(server):
         f"SELECT sum(a.value % b.value) FROM {ENDLESS}",
         f"SELECT a.value FROM {ENDLESS} WHERE a.value + b.value < 0",
         f"SELECT sum(a.value) FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000",
-        f"SELECT a.value FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000 AND a.value + b.value < 0",
+        f"SELECT a.value FROM {ENDLESS} WHERE a.value / 1000000 = b.value / 1000000 "
+        "AND a.value + b.value < 0",
     ],
 )
 def test_a_join_ends_with_its_time(server, statement):

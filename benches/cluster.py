@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
 """Measures a cluster on a real S3 server. Needs LUCIOLA, PEERS and SHARED, as tests/peers does.
 
-measure.py WORK load day STORE   copies a compacted folder of that data set into WORK's bucket
-measure.py WORK shares day       the answers of three nodes, and each one's part in them
-measure.py WORK scaling day      two nodes against one, with one core each
-measure.py WORK cold month       one node's first and later answers, with 30 ms added to each call
-measure.py WORK writes           write latency and the request bill, with 30 ms added to each call
-measure.py WORK costs            CPU, memory and bytes for one head's life of a million series
+cluster.py WORK load day STORE   copies a compacted folder of that data set into WORK's bucket
+cluster.py WORK shares day       the answers of three nodes, and each one's part in them
+cluster.py WORK scaling day      two nodes against one, with one core each
+cluster.py WORK cold month       one node's first and later answers, with 30 ms added to each call
+cluster.py WORK writes           write latency and the request bill, with 30 ms added to each call
+cluster.py WORK costs            CPU, memory and bytes for one head's life of a million series
 """
 
 import gzip
@@ -21,9 +21,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from slow_bucket import PRICES, SlowBucket  # type: ignore[import-not-found, unused-ignore]
+from slow_bucket import PRICES, SlowBucket
 
-sys.path.append(str(Path(__file__).parents[2] / "tests/peers"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
 from clusters import Site, url, wait_for_members  # type: ignore[import-not-found, unused-ignore]
 
 YARDSTICK = Path(os.environ["SHARED"]) / "yardstick"

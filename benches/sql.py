@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Times SQL and Flight on a compacted store of the yardstick's fleet, each beside a peer in the same run.
 
-    measure.py mean STORE             the mean by team and hour, against PromQL and DuckDB on the same files
-    measure.py views STORE VM_STORE   each view, against VictoriaMetrics' slowest scan of the day
-    measure.py export STORE VM_STORE  raw samples over Flight, against VictoriaMetrics' JSON export
-    measure.py memory STORE           the server's peak memory in exports of growing size
+    sql.py mean STORE             the mean by team and hour, against PromQL and DuckDB on the same files
+    sql.py views STORE VM_STORE   each view, against VictoriaMetrics' slowest scan of the day
+    sql.py export STORE VM_STORE  raw samples over Flight, against VictoriaMetrics' JSON export
+    sql.py memory STORE           the server's peak memory in exports of growing size
 
 It starts the servers itself, and needs LUCIOLA, PEERS and SHARED, as tests/peers does.
 """
@@ -28,11 +28,11 @@ from typing import Any
 import duckdb
 from pyarrow import compute, flight  # type: ignore[import-untyped, unused-ignore]
 
-ROOT = Path(__file__).parents[2]
-sys.path.append(str(ROOT / "tests/peers"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
 import analyst  # type: ignore[import-not-found, unused-ignore]
 from servers import Server, required_path  # type: ignore[import-not-found, unused-ignore]
 
+ROOT = Path(__file__).parents[1]
 YARDSTICK = required_path("SHARED") / "yardstick"
 RACE = runpy.run_path(str(YARDSTICK / "race"))
 START, HOUR, DAY = RACE["START"], 3600, 86_400
@@ -98,7 +98,7 @@ def mean(store: Path) -> None:
 
         table = analyst.arrow(server, ours).to_pylist()
         means = {(row["team"], row["hour"].timestamp()): row["mean"] for row in table}
-        # The answer is checked by a query that weighs samples alike. The timed one is cheaper: a mean of means.
+        # The check weighs samples alike. The timed query is cheaper: a mean of means.
         sums, counts = (f"sum by (namespace) ({fold}_over_time({UTIL}[1h]))" for fold in ("sum", "count"))
         exact = promql(f"{sums} / {counts}", -0.001).json()["data"]["result"]
         points = ((series["metric"]["namespace"], *point) for series in exact for point in series["values"])
@@ -129,9 +129,7 @@ def mean(store: Path) -> None:
         try:
             took = seconds(lambda: duck.execute(f"CREATE TABLE answer AS {theirs}"))
         except duckdb.InterruptException:
-            print(
-                f"DuckDB, the question: no answer in {DUCKDB_PATIENCE} s, over {DUCKDB_PATIENCE / in_sql:.0f}x"
-            )
+            print(f"DuckDB, the question: over {DUCKDB_PATIENCE} s and {DUCKDB_PATIENCE / in_sql:.0f}x")
             return
         finally:
             patience.cancel()

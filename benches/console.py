@@ -1,6 +1,6 @@
 """Times the console's fleet page in Chromium, from the address to the last panel drawn.
 
-python benches/console/draw_time.py 'http://127.0.0.1:9090/#/fleet?range=24h'
+python benches/console.py 'http://127.0.0.1:9090/#/fleet?range=24h'
 """
 
 import argparse
@@ -9,6 +9,7 @@ from statistics import median
 
 from playwright.sync_api import BrowserContext, sync_playwright
 
+FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 # Notes when each panel stops being busy, at the frame after it.
 WATCH = """
 window.drawn = {};
@@ -39,7 +40,7 @@ def main() -> None:
     arguments = parser.parse_args()
     first, again = [], []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         for _ in range(arguments.runs):
             context = browser.new_context(viewport={"width": 1440, "height": 900})
             first.append(draw(context, arguments.address))
