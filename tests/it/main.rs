@@ -11,5 +11,6 @@ mod lifecycle;
 mod queries;
 mod rules;
 mod running;
+mod stored_formats;
 mod wire;
 mod writes;
