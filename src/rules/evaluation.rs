@@ -141,6 +141,7 @@ impl Evaluation<'_> {
         let alerts = tokio::task::spawn_blocking(|| template::within(surroundings, expand)).await;
         // An error's text in a label would make another alert of it, and resolve the true one.
         outage.get().cloned().map_or(Ok(()), Err)?;
+        let alerts = alerts.unwrap_or_else(|error| Err(error.into()));
         alerts.map_err(|error| Fault::Rule(format!("cannot expand the templates: {error}")))?
     }
 

@@ -18,8 +18,6 @@ use crate::promql::syntax::{self, Expr};
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_PROBLEMS: usize = 50;
-/// Room for the deepest query that the parser lets through.
-const STACK_BYTES: usize = 64 << 20;
 const KINDS: [&str; 4] = ["PrometheusRule", "VMRule", "PrometheusRuleList", "List"];
 
 /// Prints a line for each mistake: `FILE:LINE: CAUSE`.
@@ -106,11 +104,7 @@ pub fn parse(file: &str, bytes: &[u8], features: Features) -> Result<Vec<Group>,
     }
     let text = decode(bytes).map_err(|_| whole(&"the file is not UTF-8 text"))?;
     let mut reader = Reader { file, features, groups: vec![], names: HashSet::new(), problems: vec![] };
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let reading = thread.spawn_scoped(scope, || reader.text(&text)).map_err(|error| whole(&error))?;
-        reading.join().map_err(|_| whole(&"the parser failed"))
-    })?;
+    super::deep_stack::run(|| reader.text(&text)).map_err(|error| whole(&error))?;
     if reader.problems.is_empty() { Ok(reader.groups) } else { Err(Problems(reader.problems)) }
 }
 
@@ -156,7 +150,7 @@ impl Reader<'_> {
         // Kinds first, since manifests of other kinds may stand among these, with keys of their own.
         let headings = match documents(&mut text.as_bytes()).collect::<Result<Vec<Heading>, _>>() {
             Ok(headings) => headings,
-            Err(error) => return self.report_yaml(error),
+            Err(error) => return self.report_yaml(text, error),
         };
         let has_rules = headings.iter().any(|heading| heading.other_kind().is_none());
         for (heading, document) in headings.iter().zip(documents(&mut text.as_bytes())) {
@@ -168,15 +162,23 @@ impl Reader<'_> {
                     format!("a {:?} holds no rules: expected a PrometheusRule", kind.value),
                 ),
                 (None, Ok(document)) => self.document(document, ""),
-                (None, Err(error)) => self.report_yaml(error),
+                (None, Err(error)) => self.report_yaml(text, error),
             }
         }
     }
 
-    fn report_yaml(&mut self, error: serde_saphyr::Error) {
+    fn report_yaml(&mut self, text: &str, error: serde_saphyr::Error) {
         let cause = error.render_with_formatter(&UserMessageFormatter);
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-        self.report(error.location().map_or(1, |place| place.line()), cause);
+        let line = error.location().map_or(1, |place| place.line());
+        // The parser blames a tab on the value before it.
+        let is_tabbed = |text: &str| text.trim_start_matches(' ').starts_with('\t');
+        match (1..).zip(text.lines()).find(|&(number, text)| number >= line && is_tabbed(text)) {
+            Some((line, _)) if cause.contains("found a tab") => {
+                self.report(line, "indent with spaces, not tabs")
+            }
+            _ => self.report(line, cause),
+        }
     }
 
     fn document(&mut self, document: Document, manifest: &str) {

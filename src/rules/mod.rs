@@ -6,6 +6,7 @@
 //! alerts on. `notifier` sends whatever is firing, on a clock of its own, so that no query can hold it up.
 
 mod alerts;
+mod deep_stack;
 mod evaluation;
 mod file;
 mod notifier;

@@ -157,6 +157,9 @@ impl<'t> Cursor<'t> {
 
     fn reading(&mut self, labels: Pairs<'t>, in_seconds: bool) -> Result<Reading<'t>, String> {
         let word = self.word();
+        if word.is_empty() {
+            return Err(self.expected("a value"));
+        }
         let value = parse_float(word).map_err(|_| format!("the value {} is not a number", Excerpt(word)))?;
         self.rest = self.rest.trim_start();
         let has_time = !self.rest.is_empty() && !self.rest.starts_with('#');

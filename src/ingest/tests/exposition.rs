@@ -68,7 +68,7 @@ fn a_file_reads_alike_however_it_was_saved() {
 #[test]
 fn a_bad_line_is_named_and_the_rest_kept() {
     let faults: [(&[u8], _); 10] = [
-        (b"m", "line 2: expected a blank"),
+        (b"m", "line 2: expected a value"),
         (b"m-1 2", "line 2: expected a blank"),
         (b"m 1,5", r#"line 2: the value "1,5" is not a number"#),
         (b"m 1 1.5", "line 2: the time \"1.5\" is not a whole number of milliseconds"),

@@ -50,11 +50,11 @@ thread_local! {
 }
 
 /// Lets `work` expand templates. It blocks while one of them queries.
-pub fn within<T>(surroundings: Surroundings, work: impl FnOnce() -> T) -> T {
-    SCOPE.set(Some(Scope { surroundings, answers: HashMap::new(), regexes: HashMap::new() }));
-    let outcome = work();
-    SCOPE.set(None);
-    outcome
+pub fn within<T: Send>(surroundings: Surroundings, work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    super::deep_stack::run(|| {
+        SCOPE.set(Some(Scope { surroundings, answers: HashMap::new(), regexes: HashMap::new() }));
+        work()
+    })
 }
 
 fn scoped<T>(work: impl FnOnce(&mut Scope) -> T) -> T {
@@ -150,11 +150,12 @@ mod tests {
         let sample = |gpu, value| (Labels::from_pairs([("gpu", gpu)]), model::Value::Float(value));
         let query = Box::new(move |_: &str| Ok(vec![sample("1", 2.0), sample("0", 3e6)]));
         let (now, external_url) = (Timestamp(1500), "http://luciola/a".to_owned());
-        let template = Template::parse(text)?;
+        let template = crate::rules::deep_stack::run(|| Template::parse(text)).unwrap()?;
         let (labels, value) = sample("{{ 1 }}<no value>", 1234.5);
         Ok(within(Surroundings { now, external_url, external_labels: BTreeMap::new(), query }, || {
             template.expand(&Subject::new(&labels, &value))
-        }))
+        })
+        .unwrap())
     }
 
     #[test]
