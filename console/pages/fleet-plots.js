@@ -53,7 +53,8 @@ export async function teamsOverTime(rows, body, signal, range, step) {
     y: levels(own),
     fillcolor: tint,
     line: { width: 0, shape: "hv", color: tint },
-    yhoverformat: ",.1f",
+    // Plotly would leave out the name of a team that is alone.
+    hovertemplate: "%{fullData.name}: %{y:,.1f}<extra></extra>",
   }));
   const area = await plot(body, signal, "GPU-hours by team over time", traces, {
     height: 252,

@@ -59,7 +59,7 @@ impl Planner {
         let mut state = self.known.state.clone();
         let optimize = || {
             let plan = guard::cap_collections(functions::expand(plan)?)?;
-            let batch_size = guard::batch_size(&plan)?;
+            let batch_size = guard::batch_size(&plan, state.runtime_env().memory_pool.memory_limit())?;
             *state.config_mut() = state.config().clone().with_batch_size(batch_size);
             state.optimize(&plan)
         };

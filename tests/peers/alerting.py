@@ -40,7 +40,7 @@ class Alertmanager(Process):
         return self.get("/api/v2/alerts").json()
 
 
-def steady(name: str, shape: Shape, minutes: int = 30, **labels: str) -> Series:
+def steady(name: str, shape: Shape, minutes: int = 30, /, **labels: str) -> Series:
     """Up to nine minutes ahead. A function gets the minute from now, and gives `None` for no sample."""
     now = int(time.time()) // 60 * 60_000
     values = ((minute, shape(minute) if callable(shape) else shape) for minute in range(-minutes, 10))

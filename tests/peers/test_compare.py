@@ -96,7 +96,8 @@ def test_a_prometheus_that_times_out_verifies_nothing(launch, servers, tmp_path)
     (tmp_path / "queries").write_text("1\nsum_over_time(sum_over_time(vector(1)[1h:10ms])[1h:1s])\n")
     status, found, report = compare((slow, servers[1]), tmp_path / "queries", "--timeout=3s")
     assert (status, found) == (0, ["same", "unverified"])
-    assert "Prometheus: query timed out" in report
+    # A busy Prometheus notices its own timeout after ours.
+    assert "Prometheus: query timed out" in report or "Prometheus: timed out after 3 s" in report
 
 
 class Failing(Stub):

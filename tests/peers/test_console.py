@@ -228,13 +228,18 @@ def test_sql_is_completed_run_explained_and_saved(console, demo, hours):
 def test_completion_offers_only_functions_that_exist(console, demo):
     console.open("explore")
     words = console.page.evaluate("async () => ({...await import('./console/explore/words.js')})")
+    windows = {"lag", "lead", "row_number", "rank"}
     unknown = [
         (
             words["PROMQL_FUNCTIONS"],
             lambda name: demo.get("/api/v1/query", query=f"{name}()"),
             "unknown function",
         ),
-        (words["SQL_FUNCTIONS"], lambda name: ask(demo, f"SELECT {name}(1)"), "Invalid function"),
+        (
+            words["SQL_FUNCTIONS"],
+            lambda name: ask(demo, f"SELECT {name}(1) {'OVER ()' * (name in windows)}"),
+            "Invalid function",
+        ),
         (words["SQL_TABLE_FUNCTIONS"], lambda name: ask(demo, f"FROM {name}()"), "no table function"),
     ]
     for names, call, refusal in unknown:

@@ -67,7 +67,7 @@ def test_a_reader_signs_in_and_is_led_from_an_empty_workspace_to_its_data(open_c
     expect(page.locator("h1")).to_have_text("No GPUs in this time range")
     with console.redrawing():
         page.get_by_role("link", name="Show the time up to then").click()
-    assert console.rows("Jobs that waste most")[0][0] == "old old"
+    assert console.rows("Where the hours went")[0][0] == "old"
     console.expect_refusals(422)
 
     with console.redrawing():

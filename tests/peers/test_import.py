@@ -1,6 +1,7 @@
 """History moves from a real Prometheus, its blocks and OpenMetrics text, bit for bit."""
 
 import gzip
+import hashlib
 import json
 import shutil
 import subprocess
@@ -158,7 +159,10 @@ def test_remote_read_filters_relabels_and_goes_on_after_a_failure(prometheus, hi
     with ReadRelay(prometheus, 0) as unstreamed:
         workspace = new()
         workspace.take(unstreamed.url, *flags)
-        assert (workspace.floats(), unstreamed.content_types) == (expected, {"application/x-protobuf"})
+        assert unstreamed.content_types == {"application/x-protobuf"}
+    # In that form Prometheus leaves out a value that equals zero, and its sign with it.
+    unsigned = [wire.Series(s.labels, [(at, 0.0 if v == 0 else v) for at, v in s.samples]) for s in chosen]
+    assert workspace.floats() == new(changed(unsigned, first, last, job="moved")).floats()
     workspace.refuse("would be stored as", prometheus.url, "--match=odd", "--drop-label=gpu", *flags[-2:])
     workspace.refuse("no sample that matches", prometheus.url, "--match=none", *flags[-2:])
 
@@ -218,7 +222,20 @@ def upload(site, block, name, thanos, *marks):
     signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{USER}:{PASSWORD}", "--noproxy", "*"]
     for path, content in files.items():
         target = f"{site.minio.url}/{BUCKET}/thanos/tenant/{name:0>26}/{path}"
-        put = ["curl", "--fail", "--silent", *signed, "-X", "PUT", "--data-binary", "@-", target]
+        digest = f"x-amz-content-sha256: {hashlib.sha256(content).hexdigest()}"
+        put = [
+            "curl",
+            "--fail",
+            "--silent",
+            *signed,
+            "-H",
+            digest,
+            "-X",
+            "PUT",
+            "--data-binary",
+            "@-",
+            target,
+        ]
         subprocess.run(put, input=content, check=True)
 
 

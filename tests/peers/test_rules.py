@@ -222,7 +222,13 @@ def test_templates_expand_as_in_prometheus(launch, tmp_path):
     expected = expanded(start_prometheus(launch, [file], series, {"site": "oslo"}))
     actual = expanded(start_luciola(launch, [file], series, "--external-label=site=oslo"))
     assert len(expected) == len(values) * len(TEMPLATES)
-    assert [(key, text, actual.get(key)) for key, text in expected.items() if actual.get(key) != text] == []
+    # Go's result for a number past 64 bits depends on the processor.
+    overflows = [key for key in expected if "humanizeDuration" in key[2] and key[1] in ("1e+21", "1e+30")]
+    assert [
+        (key, text, actual.get(key))
+        for key, text in expected.items()
+        if actual.get(key) != text and key not in overflows
+    ] == []
     print(f"{len(expected)} expansions, {list(expected.values()).count('an error')} of them errors in both")
 
 

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::{BinaryExpr, Cast, Distinct, Expr, LogicalPlan, Operator, TryCast};
 use datafusion::scalar::ScalarValue;
@@ -16,6 +17,8 @@ use crate::sql::uploads::WIDEST_CELL;
 
 const MAX_ROW_BYTES: f64 = (4 << 20) as f64;
 const BATCH_BYTES: f64 = (32 << 20) as f64;
+/// A sort that spills holds several batches for each file that it merges.
+const BATCHES_IN_MEMORY: usize = 32;
 const MAX_BATCH_ROWS: usize = 8192;
 /// Of one expression, once the optimizer has written out those that it names or repeats.
 const MAX_NODES: f64 = 100_000.0;
@@ -32,10 +35,14 @@ struct Size {
 }
 
 /// How many rows a batch of this plan may have.
-pub fn batch_size(plan: &LogicalPlan) -> Result<usize> {
+pub fn batch_size(plan: &LogicalPlan, memory: MemoryLimit) -> Result<usize> {
+    let bytes = match memory {
+        MemoryLimit::Finite(pool) => BATCH_BYTES.min((pool / BATCHES_IN_MEMORY) as f64),
+        MemoryLimit::Infinite | MemoryLimit::Unknown => BATCH_BYTES,
+    };
     let mut widest = 1.0;
     measure(plan, &[], &mut widest)?;
-    Ok(((BATCH_BYTES / widest) as usize).clamp(1, MAX_BATCH_ROWS))
+    Ok(((bytes / widest) as usize).clamp(1, MAX_BATCH_ROWS))
 }
 
 pub fn check_constant(expr: &Expr) -> Result<()> {
