@@ -75,6 +75,12 @@ export function timeAxis({ start, end }) {
     range: [axisTime(start), axisTime(end)],
     showgrid: false,
     hoverformat: "%b %-d, %H:%M:%S",
+    // With no year, which the page's heading has, dates do not run together on a narrow screen.
+    tickformatstops: [
+      { dtickrange: [0, 59_999], value: "%H:%M:%S\n%b %-d" },
+      { dtickrange: [60_000, 86_399_999], value: "%H:%M\n%b %-d" },
+      { dtickrange: [86_400_000, "M12"], value: "%b %-d" },
+    ],
     ticks: "outside",
     ticklen: 4,
     tickangle: 0,

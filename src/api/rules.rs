@@ -185,11 +185,13 @@ impl Filter<'_> {
             "type": if rule.alerting.is_some() { "alerting" } else { "recording" },
             "name": rule.name,
             "query": rule.query,
-            "labels": rule.labels,
             "health": health,
             "evaluationTime": state.seconds,
             "lastEvaluation": time_or_never(state.evaluated),
         });
+        if rule.alerting.is_some() || !rule.labels.is_empty() {
+            described["labels"] = json!(rule.labels);
+        }
         if let Some(error) = &state.error {
             described["lastError"] = error.as_str().into();
         }

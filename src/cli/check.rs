@@ -6,7 +6,8 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 
 use super::print;
-use crate::collect;
+use crate::promql::Features;
+use crate::{collect, rules};
 
 #[derive(Args)]
 pub struct Check {
@@ -46,6 +47,10 @@ fn check(path: &Path, options: &Check) -> Result<String> {
     }
     if contents.targets {
         found.push(counted(collect::load_targets(path)?.len(), "target"));
+    }
+    if contents.rules {
+        let groups = rules::load(path, Features::ALL)?;
+        found.push(counted(groups.iter().map(|group| group.rules.len()).sum(), "rule"));
     }
     if contents.monitors > 0 {
         found.push(counted(contents.monitors, "monitor"));

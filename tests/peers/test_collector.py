@@ -332,3 +332,8 @@ def test_check_names_file_line_and_cause(tmp_path):
         "m.yml:8: podMetricsEndpoints: interval"
     )
     assert check("c.yml", b"workspaces: {a: {retention: 0s}}")[0] == 1
+    rules = b"groups:\n- name: a\n  rules:\n  - alert: Hot\n    expr: temp > 85\n"
+    assert check("r.yml", rules) == (0, "r.yml: ok: 1 rule")
+    assert check("r.yml", rules.replace(b"85", b""))[1].startswith("r.yml:5: expr: ")
+    for manifest in (required_path("SHARED") / "public/rules").glob("*.yaml"):
+        assert check(manifest.name, manifest.read_bytes())[0] == 0

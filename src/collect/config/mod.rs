@@ -235,7 +235,7 @@ impl Contents {
     fn add(&mut self, document: &Node) -> yaml::Result<()> {
         let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
         match document.get("kind").and_then(Node::text) {
-            Some("PrometheusRule") => self.rules = true,
+            Some("PrometheusRule" | "VMRule") => self.rules = true,
             Some(kind @ ("ServiceMonitor" | "PodMonitor")) => {
                 self.monitors += 1;
                 monitor::check(

@@ -28,6 +28,11 @@ pub const ALL: &[(&str, Func)] = &[
     ("args", |all| Ok(Value::Map((0..).map(|i| format!("arg{i}")).zip(all.iter().cloned()).collect()))),
     // Go's own gives "" for a missing label.
     ("index", |all| funcs::index(all).map(|found| if found == Value::NoValue { "".into() } else { found })),
+    // Go derives these from `lt` and `eq`, so NaN is the greater on either side. The library refuses it.
+    ("lt", |all| ordered(all, funcs::lt, false)),
+    ("le", |all| ordered(all, funcs::le, false)),
+    ("gt", |all| ordered(all, funcs::gt, true)),
+    ("ge", |all| ordered(all, funcs::ge, true)),
     ("match", |all| exactly(all).and_then(|[pattern, of]| Ok(regex(pattern)?.is_match(text(of)?).into()))),
     ("reReplaceAll", replace_all),
     ("safeHtml", |all| on_text(all, str::to_owned)),
@@ -83,6 +88,17 @@ fn number(arguments: &[Value]) -> Result<f64> {
             let text = text(value).map_err(|_| failure("expected a number"))?;
             parse_float(text).or_else(|cause| time::seconds(text).ok_or_else(|| failure(cause)))
         }
+    }
+}
+
+fn ordered(arguments: &[Value], compare: Func, with_nan: bool) -> Result<Value> {
+    match arguments {
+        [Value::Number(a), Value::Number(b)]
+            if [a, b].iter().any(|n| n.as_f64().is_some_and(f64::is_nan)) =>
+        {
+            Ok(with_nan.into())
+        }
+        _ => compare(arguments),
     }
 }
 
