@@ -149,7 +149,11 @@ def views(store: Path, vm_store: Path) -> None:
         analyst.put_table(server, "gpu_prices", "model,price_per_hour\n*,3\n").raise_for_status()
         listing = "SELECT table_name FROM information_schema.tables WHERE table_type = 'VIEW'"
         for [view] in analyst.rows(server, f"{listing} AND table_schema = 'public' ORDER BY 1"):
-            ask = partial(analyst.arrow, server, f"SELECT * FROM {view}({START}, {START + DAY})")
+            if view == "gpu_readings":  # Every sample, which is an export.
+                continue
+            whole_day = f"start => {START}, end => {START + DAY}"
+            arguments = START + DAY if view == "open_faults" else whole_day
+            ask = partial(analyst.arrow, server, f"SELECT * FROM {view}({arguments})")
             count, [took] = len(ask()), in_turns(ask)
             print(f"{view:18}{count:7} rows {took:6.2f} s {took / limit:5.2f} of it", flush=True)
 
@@ -181,11 +185,12 @@ def export(store: Path, vm_store: Path) -> None:
                 )
             as_json, *ours = in_turns(
                 partial(subprocess.run, curl, stdout=subprocess.DEVNULL, check=True),
+                partial(fetch, server, {"match": metric, "shared_times": True}),
                 partial(fetch, server, {"match": metric}),
                 partial(fetch, server, {"sql": rows}),
             )
             print(f"{metric}, {count / 1e6:.1f} M samples: JSON {as_json:.2f} s")
-            for way, took in zip(("match", rows), ours, strict=True):
+            for way, took in zip(("match with shared_times", "match", rows), ours, strict=True):
                 print(
                     f"  {took:.2f} s, {count / took / 1e6:.0f} M a second, {as_json / took:.1f}x: {way}",
                     flush=True,
@@ -194,7 +199,7 @@ def export(store: Path, vm_store: Path) -> None:
 
 def memory(store: Path) -> None:
     for hours in sorted({1, 24, 24 * days_in(store)}):
-        with luciola(store, "--memory=1GiB") as server:
+        with luciola(store, "--memory=2GiB") as server:
             count = fetch(server, {"match": UTIL, "start": START, "end": START + hours * HOUR})
             [peak] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())
         print(

@@ -11,6 +11,8 @@ mod api;
 mod cli;
 mod cluster;
 mod collect;
+#[cfg(test)]
+mod fuzzing;
 mod ingest;
 mod model;
 mod promql;

@@ -50,6 +50,26 @@ export function panel(visit, { title, hint, width = 12, height, options, load, q
   );
 }
 
+/** With more at once, the top of the page would be drawn as late as the bottom. */
+const STATEMENTS_AT_ONCE = 3;
+/** @type {(() => void)[]} */
+const waiting = [];
+let running = 0;
+
+/**
+ * @template T
+ * @param {() => Promise<T>} ask
+ */
+async function inTurn(ask) {
+  if (running++ >= STATEMENTS_AT_ONCE) await new Promise((go) => waiting.push(() => go(undefined)));
+  try {
+    return await ask();
+  } finally {
+    running--;
+    waiting.shift()?.();
+  }
+}
+
 /**
  * A panel of one statement's rows.
  * @param {Visit} visit
@@ -65,7 +85,7 @@ export function sqlPanel(visit, { statement, empty, draw, failed, ...frame }) {
     typeof statement === "string" ? statement : statement(option);
   /** @type {Load} */
   const load = async (body, signal, option) => {
-    const { rows, warnings } = await sql(text(option), signal).catch((error) => {
+    const { rows, warnings } = await inTurn(() => sql(text(option), signal)).catch((error) => {
       failed?.(error);
       throw error;
     });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, ListArray, RecordBatch, TimestampNanosecondArray};
+use arrow::array::{ArrayRef, Float64Array, ListArray, ListViewArray, RecordBatch, TimestampNanosecondArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Schema};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
@@ -11,27 +11,39 @@ use futures::{StreamExt, stream};
 use super::error::Result;
 use super::scan::{Column, nanoseconds};
 use super::{Answer, plain};
-use crate::model::{Labels, METRIC_NAME, Matcher, TimeRange};
-use crate::storage::{Projection, Scan, Snapshot, Streams};
+use crate::model::{Labels, METRIC_NAME, Matcher, TimeRange, Timestamp};
+use crate::storage::{ClockId, Projection, Scan, Snapshot, Streams};
 
 /// A batch of this many fits a core's cache, and one message.
 const BATCH_SAMPLES: usize = 1 << 16;
 const SAMPLE_BYTES: usize = 16;
 
+/// How the column `time` is laid out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Times {
+    Lists,
+    /// As a list view, in which neighbours with one clock point at one copy of it.
+    Shared,
+}
+
 struct Export {
     labels: Vec<Labels>,
     scan: Scan,
+    layout: Times,
     /// The series that did not fit the last batch: its number, and the rest of its samples.
-    rest: Option<(u32, Vec<i64>, Vec<f64>, usize)>,
+    rest: Option<(u32, Vec<Timestamp>, Vec<f64>, usize)>,
     _memory: MemoryReservation,
 }
 
 #[derive(Default)]
 struct Runs {
     series: Vec<u32>,
-    lengths: Vec<usize>,
+    lengths: Vec<i32>,
+    time_starts: Vec<i32>,
     times: Vec<i64>,
     values: Vec<f64>,
+    /// The clock with which `times` ends.
+    clock: Option<ClockId>,
 }
 
 pub async fn export(
@@ -39,6 +51,7 @@ pub async fn export(
     pool: &Arc<dyn MemoryPool>,
     matchers: Vec<Matcher>,
     range: TimeRange,
+    layout: Times,
 ) -> Result<Answer> {
     let selectors = [matchers];
     let warnings = snapshot.warnings(&selectors, range);
@@ -48,19 +61,20 @@ pub async fn export(
         selection.memory() + labels.iter().map(|labels| labels.view().encoded().len()).sum::<usize>(),
     )?;
     let scan = Scan::new(Arc::new(selection), 0..labels.len() as u32);
-    let schema = Runs::default().batch(&[])?.schema();
+    let schema = Runs::default().batch(&[], layout)?.schema();
     let next = async |mut export: Export| Ok(export.next().await?.map(|batch| (batch, export)));
-    let batches = stream::try_unfold(Export { labels, scan, rest: None, _memory: memory }, next);
+    let batches = stream::try_unfold(Export { labels, scan, layout, rest: None, _memory: memory }, next);
     Ok(Answer { schema, warnings, batches: batches.boxed() })
 }
 
 impl Export {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let (times, values) = (Vec::with_capacity(BATCH_SAMPLES), Vec::with_capacity(BATCH_SAMPLES));
-        let (mut runs, mut room) = (Runs { times, values, ..Runs::default() }, BATCH_SAMPLES);
+        let mut room = BATCH_SAMPLES;
+        let (times, values) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        let mut runs = Runs { times, values, ..Runs::default() };
         if let Some((number, times, values, sent)) = self.rest.take() {
             let end = times.len().min(sent + room);
-            runs.push(number, times[sent..end].iter().copied(), &values[sent..end]);
+            runs.push(number, None, &times[sent..end], &values[sent..end]);
             room -= end - sent;
             self.rest = (end < times.len()).then_some((number, times, values, end));
         }
@@ -68,41 +82,53 @@ impl Export {
             && let Some((number, series)) = self.scan.next().await?
         {
             series.make_floats();
-            let (times, values) = (series.times.iter().map(|&time| nanoseconds(time)), series.floats());
+            let (times, values) = (&series.times, series.floats());
             let taken = values.len().min(room);
             if taken > 0 {
-                runs.push(number, times.clone().take(taken), &values[..taken]);
+                let clock = (self.layout == Times::Shared).then_some(series.clock);
+                runs.push(number, clock, &times[..taken], &values[..taken]);
                 let label_room = self.labels[number as usize].view().encoded().len() / SAMPLE_BYTES;
                 room = room.saturating_sub(taken + label_room);
             }
             if taken < values.len() {
-                self.rest = Some((number, times.collect(), values.to_vec(), taken));
+                self.rest = Some((number, times.clone(), values.to_vec(), taken));
             }
             tokio::task::consume_budget().await;
         }
-        (!runs.series.is_empty()).then(|| runs.batch(&self.labels)).transpose()
+        (!runs.series.is_empty()).then(|| runs.batch(&self.labels, self.layout)).transpose()
     }
 }
 
 impl Runs {
-    fn push(&mut self, series: u32, times: impl Iterator<Item = i64>, values: &[f64]) {
+    /// With a `clock`, the times are the first of that clock's.
+    fn push(&mut self, series: u32, clock: Option<ClockId>, times: &[Timestamp], values: &[f64]) {
+        let known = self.time_starts.last().copied().filter(|_| clock.is_some() && clock == self.clock);
+        self.time_starts.push(known.unwrap_or(self.times.len() as i32));
+        if known.is_none() {
+            self.times.extend(times.iter().map(|&time| nanoseconds(time)));
+        }
+        self.clock = clock;
         self.series.push(series);
-        self.lengths.push(values.len());
-        self.times.extend(times);
+        self.lengths.push(values.len() as i32);
         self.values.extend_from_slice(values);
     }
 
-    fn batch(self, labels: &[Labels]) -> Result<RecordBatch> {
+    fn batch(self, labels: &[Labels], layout: Times) -> Result<RecordBatch> {
         let labels = Vec::from_iter(self.series.iter().map(|&number| &labels[number as usize]));
-        let offsets = OffsetBuffer::from_lengths(self.lengths);
-        let list = |items: ArrayRef| -> ArrayRef {
-            let item = Field::new_list_field(items.data_type().clone(), true);
-            Arc::new(ListArray::new(item.into(), offsets.clone(), items, None))
+        let offsets = OffsetBuffer::from_lengths(self.lengths.iter().map(|&length| length as usize));
+        let item = |items: &ArrayRef| Arc::new(Field::new_list_field(items.data_type().clone(), true));
+        let list =
+            |items| -> ArrayRef { Arc::new(ListArray::new(item(&items), offsets.clone(), items, None)) };
+        let times: ArrayRef = Arc::new(TimestampNanosecondArray::from(self.times).with_timezone("UTC"));
+        let (starts, lengths) = (self.time_starts.into(), self.lengths.into());
+        let times = match layout {
+            Times::Lists => list(times),
+            Times::Shared => Arc::new(ListViewArray::new(item(&times), starts, lengths, times, None)),
         };
         let batch = RecordBatch::try_from_iter([
             ("metric", Column::Label(METRIC_NAME.to_owned()).of_labels(&labels, None)?),
             ("labels", Column::Labels.of_labels(&labels, None)?),
-            ("time", list(Arc::new(TimestampNanosecondArray::from(self.times).with_timezone("UTC")))),
+            ("time", times),
             ("value", list(Arc::new(Float64Array::from(self.values)))),
         ])?;
         plain::conform(&batch, &plain::schema(batch.schema_ref() as &Schema))

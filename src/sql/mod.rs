@@ -40,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use catalog::{CATALOG, Catalog, SCHEMA};
 pub use error::{Result, SqlError};
+pub use export::Times;
 pub use plain::conform;
 pub use scan::{SamplesRead, ScanExec, ScanSpec};
 pub use uploads::{MAX_UPLOAD_BYTES, Uploads};
@@ -181,7 +182,7 @@ impl Catalog {
     }
 
     /// Raw samples, with the labels once for many of them.
-    pub async fn export(self, matchers: Vec<Matcher>, range: TimeRange) -> Result<Answer> {
-        export::export(&self.snapshot, self.engine.promql.executor().pool(), matchers, range).await
+    pub async fn export(self, matchers: Vec<Matcher>, range: TimeRange, times: Times) -> Result<Answer> {
+        export::export(&self.snapshot, self.engine.promql.executor().pool(), matchers, range, times).await
     }
 }

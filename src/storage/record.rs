@@ -68,3 +68,43 @@ pub fn replay(mut record: &[u8], head: &mut HeadData) -> Option<()> {
     }
     input.is_empty().then_some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::histogram::testing::exponential;
+    use crate::model::{Exemplar, Extra, Labels, STALE, TimeRange};
+    use crate::storage::series::LooseSamples;
+
+    #[test]
+    fn fuzz_log_records() {
+        let (mut head, mut example) = (HeadData::default(), vec![]);
+        let labels = Labels::from_pairs([("__name__", "m"), ("gpu", "é")]);
+        let (time, fingerprint) = (Timestamp(1 << 40), labels.view().fingerprint());
+        let floats = [1.0, 1.0, 2.25, STALE, 1e300].map(|value| (time, value));
+        let extras = [
+            Extra::Histogram(time, Box::new(exponential(1, -2, &[1.0, 2.5]))),
+            Extra::Start { time, start: Timestamp(5) },
+            Extra::Exemplar(Exemplar { time, value: 1.0, labels: labels.clone() }),
+        ];
+        let id = head.create(labels.view(), fingerprint);
+        let series = BatchSeries { labels: labels.view(), fingerprint, floats: &floats, extras: &extras };
+        let metadata =
+            Metadata { family: "m".into(), kind: "gauge".into(), help: "h".into(), unit: "".into() };
+        encode(&mut example, &head, 0, &[(id, series)], &[metadata]);
+
+        crate::fuzzing::fuzz(&[example], &[], |record| {
+            let mut head = HeadData::default();
+            let is_taken = replay(record, &mut head).is_some();
+            let mut count = 0;
+            for id in 0..head.index.len() as LocalId {
+                let mut samples = LooseSamples::default();
+                head.read(id, &mut samples);
+                count += (samples.floats.len() + samples.histograms.len()) as u64;
+                samples.settle(TimeRange::ALL);
+            }
+            assert_eq!(count, head.sample_count());
+            is_taken
+        });
+    }
+}

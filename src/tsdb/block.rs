@@ -189,28 +189,3 @@ pub fn read_tombstones(file: &[u8]) -> Result<HashMap<u64, Vec<TimeRange>>> {
     }
     Ok(deleted)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_record_with_a_right_checksum_is_read_or_refused() {
-        let (mut random, mut read) = (fastrand::Rng::with_seed(1), 0);
-        let symbols = Symbols(["", "a", "b"].map(Box::from).into());
-        for _ in 0..10_000 {
-            let length = [48, random.usize(..30)][random.usize(..2)];
-            let mut record: Vec<_> =
-                (0..length).map(|_| *random.choice(&[0, 0, 1, 1, 2, 127, 255]).unwrap()).collect();
-            record.extend(crc32c::crc32c(&record).to_be_bytes());
-            let after = |prefix: &[u8]| [prefix, &record].concat();
-            read += usize::from(Series::read(&record, &symbols, std::iter::empty()).is_ok());
-            read += usize::from(Symbols::read(&after(&(length as u32).to_be_bytes())).is_ok());
-            read += usize::from(read_tombstones(&after(&[1, 0x30, 0xba, 0x30, 1])).is_ok());
-            read += usize::from(Contents::read(&[0xba, 0xaa, 0xd7, 0, 2], &record, 1 << 62).is_ok());
-            record[0] ^= 1;
-            assert!(read_chunk(&record).is_err());
-        }
-        assert!((1000..30_000).contains(&read), "{read}");
-    }
-}

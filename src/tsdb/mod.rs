@@ -5,6 +5,8 @@ mod bits;
 pub mod block;
 pub mod chunks;
 mod decode;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 pub use decode::decode_chunk;

@@ -154,6 +154,17 @@ def test_plain_tickets(client):
             client.do_get(flight.Ticket(ticket))
 
 
+def test_shared_times_are_the_same_times_sent_less_often(client):
+    plain, shared = (
+        get(client, match='{__name__=~"util|long"}', shared_times=flag) for flag in (False, True)
+    )
+    assert [column.to_pylist() for column in shared.columns] == [
+        column.to_pylist() for column in plain.columns
+    ]
+    assert sum(len(chunk.values) for chunk in shared["time"].chunks) < 12 + LONG
+    assert len(shared.to_pandas().explode(["time", "value"])) == 12 + LONG
+
+
 def test_a_stream_keeps_the_announced_columns(client):
     table = pa.table({"time": [START], "value": [1.0], "b": ["old"]})
     put(client, table, "growing")

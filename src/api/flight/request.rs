@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::error::{ApiError, Result};
 use crate::model::{TimeRange, Timestamp};
 use crate::promql::syntax::parse_selector;
-use crate::sql::{self, Answer, Catalog, Statement};
+use crate::sql::{self, Answer, Catalog, Statement, Times};
 
 /// As JSON it is a plain ticket, which names one of `sql`, `promql` and `match`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Request {
     promql: Option<String>,
     #[serde(rename = "match")]
     selector: Option<String>,
+    shared_times: bool,
     time: Parameter,
     start: Parameter,
     end: Parameter,
@@ -109,12 +110,8 @@ impl Request {
         }
         let selector = parse_selector(self.selector.as_deref().unwrap_or_default());
         let selector = selector.map_err(|cause| sql::SqlError::Invalid(format!("invalid match: {cause}")))?;
-        catalog
-            .export(
-                selector,
-                TimeRange::new(self.start.time(Timestamp::MIN)?, self.end.time(Timestamp::MAX)?),
-            )
-            .await
+        let range = TimeRange::new(self.start.time(Timestamp::MIN)?, self.end.time(Timestamp::MAX)?);
+        catalog.export(selector, range, if self.shared_times { Times::Shared } else { Times::Lists }).await
     }
 }
 

@@ -1,7 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use super::*;
 use crate::collect::Config;
+use crate::fuzzing::{fuzz, tagged};
 use crate::ingest::scraped::Syntax;
 use crate::ingest::{self, Encoding, Format, Limits};
 use crate::model::{Extra, WriteBatch, is_stale};
@@ -120,24 +122,29 @@ fn what_a_query_would_see_is_always_the_last_good_body() {
     }
 }
 
+/// No body may yield what the store refuses.
 #[test]
-fn no_changed_body_panics_or_yields_what_the_store_refuses() {
+fn fuzz_scrapes() {
     let text = "# TYPE h histogram\nh_bucket{le=\"1\",é=\"\\\\\"} 1 # {a=\"b\"} 1\nh_bucket{le=\"+Inf\"} 2\nh_count 2\n# EOF\n".replace("é=", "\"é\"=");
     let protobuf = b"\x1f\x0a\x01h\x18\x04\x22\x18\x0a\x06\x0a\x01a\x12\x01b\x3a\x0e\x08\x03\x28\x02\x62\x04\x08\x00\x10\x02\x68\x02\x68\x02";
-    let target = target(
-        "scrape_native_histograms: true, convert_classic_histograms_to_nhcb: true, honor_timestamps: false",
-    );
-    let mut random = fastrand::Rng::with_seed(1);
-    for (syntax, body) in [(Syntax::OpenMetrics, text.as_bytes()), (Syntax::Protobuf, protobuf)] {
-        let read = |body: &[u8]| Series::default().read(&target, syntax, body, NOW);
-        assert!(decode(read(body).0).series().any(|series| matches!(series.extras, [Extra::Histogram(..)])));
-        for _ in 0..5000 {
-            let mut body = body.to_vec();
-            let place = random.usize(..body.len());
-            body[place] = if random.bool() { random.u8(..) } else { body[random.usize(..body.len())] };
-            decode(read(&body).0);
-        }
+    static TARGET: LazyLock<Target> = LazyLock::new(|| {
+        target(
+            "scrape_native_histograms: true, convert_classic_histograms_to_nhcb: true, honor_timestamps: false",
+        )
+    });
+    fn read(input: &[u8]) -> Option<WriteBatch> {
+        let (&syntax, body) = input.split_first()?;
+        let syntax = [Syntax::Text, Syntax::OpenMetrics, Syntax::Protobuf][usize::from(syntax) % 3];
+        let (requests, _, error) = Series::default().read(&TARGET, syntax, body, NOW);
+        Some(decode(requests)).filter(|_| error.is_none())
     }
+    let examples = [tagged(0, text.replace(r#" # {a="b"} 1"#, "")), tagged(1, text), tagged(2, protobuf)];
+    for batch in examples.iter().map(|example| read(example).unwrap()) {
+        assert!(batch.series().any(|series| matches!(series.extras, [Extra::Histogram(..)])));
+    }
+    fuzz(&examples, &["summary", "quantile", "_sum", "_created", "NaN", "-", "e300"], |input| {
+        read(input).is_some()
+    });
 }
 
 #[test]

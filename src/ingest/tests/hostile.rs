@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::*;
+use crate::fuzzing::{fuzz, tagged};
 use crate::model::LabelsRef;
 
 fn packed(body: &[u8]) -> [(Encoding, Vec<u8>); 4] {
@@ -64,49 +65,22 @@ fn deep_nesting_is_an_error() {
 }
 
 #[test]
-fn a_mutated_body_gives_an_error_or_a_sound_batch() {
+fn fuzz_write_bodies() {
+    use Format::*;
+    const FORMATS: [Format; 6] = [RemoteWrite1, RemoteWrite2, OtlpProtobuf, OtlpJson, Text, OpenMetrics];
     let examples = [
-        (Format::RemoteWrite1, remote_write::example_v1()),
-        (Format::RemoteWrite2, remote_write::example_v2()),
-        (Format::OtlpProtobuf, otlp::example_protobuf()),
-        (Format::OtlpJson, otlp::example_json().into_bytes()),
-        (Format::Text, exposition::TEXT.into()),
-        (Format::OpenMetrics, exposition::OPEN_METRICS.into()),
+        tagged(0, remote_write::example_v1()),
+        tagged(1, remote_write::example_v2()),
+        tagged(2, otlp::example_protobuf()),
+        tagged(3, otlp::example_json()),
+        tagged(4, exposition::TEXT),
+        tagged(5, exposition::OPEN_METRICS),
     ];
-    let pieces: [&[u8]; 7] = [
-        b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
-        b"\xff\xff\xff\xff\x0f",
-        b"2147483647",
-        b"-",
-        b"e300",
-        b"\\",
-        "é".as_bytes(),
-    ];
-    let mut rng = fastrand::Rng::with_seed(2);
-    for (format, example) in examples {
-        let mut readable = 0;
-        for _ in 0..4000 {
-            let mut body = example.clone();
-            for _ in 0..rng.usize(1..4) {
-                let at = rng.usize(..body.len());
-                match rng.u8(..5) {
-                    0 => body[at] = rng.u8(..),
-                    1 => body[at] ^= 1 << rng.u8(..8),
-                    2 => drop(body.remove(at)),
-                    3 => drop(body.splice(at..at, pieces[rng.usize(..pieces.len())].iter().copied())),
-                    _ => body[at..]
-                        .iter_mut()
-                        .zip(pieces[rng.usize(..pieces.len())])
-                        .for_each(|(old, new)| *old = *new),
-                }
-            }
-            if let Ok(decoded) = try_decode(format, &body) {
-                readable += 1;
-                assert_sound(&decoded);
-            }
-        }
-        assert!(readable > 100, "{format:?}: the mutations get past the framing too seldom to test much");
-    }
+    fuzz(&examples, &["2147483647", "-", "e300", "\\", "é"], |input| {
+        input.split_first().is_some_and(|(&format, body)| {
+            try_decode(FORMATS[usize::from(format) % FORMATS.len()], body).inspect(assert_sound).is_ok()
+        })
+    });
 }
 
 fn assert_sound(decoded: &Decoded) {

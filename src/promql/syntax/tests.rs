@@ -170,30 +170,18 @@ fn length_and_regex_memory_are_limited() {
 }
 
 #[test]
-fn mutated_queries_never_panic_and_print_stably() {
-    let pieces: Vec<_> = r#"( ) [ ] { } , : " ' ` \ # é - ^ 0 1e9 5m . _ @ =~ or by bool offset step() sum"#
-        .split(' ')
-        .collect();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut accepted = 0;
-    for _ in 0..20_000 {
-        let mut text = VALID[random.usize(..VALID.len())].1.to_owned();
-        for _ in 0..random.usize(1..4) {
-            let start = text.floor_char_boundary(random.usize(..=text.len()));
-            let end = text.floor_char_boundary(start + random.usize(..4));
-            text.replace_range(
-                start..end,
-                if random.bool() { pieces[random.usize(..pieces.len())] } else { "" },
-            );
-        }
-        let Ok(expr) = parse(&text, Features::ALL) else { continue };
+fn fuzz_promql() {
+    let examples: Vec<_> = VALID.iter().flat_map(|&(text, printed)| [text.into(), printed.into()]).collect();
+    let words = r#"( ) [ ] { } , : " ' ` \ # é - ^ 0 1e9 5m . _ @ =~ or by bool offset step() sum"#;
+    crate::fuzzing::fuzz(&examples, &words.split(' ').collect::<Vec<_>>(), |input| {
+        let text = String::from_utf8_lossy(input);
+        let Ok(expr) = parse(&text, Features::ALL) else { return false };
         let printed = expr.to_string();
         // Prometheus prints infinity with a sign, which as the base of a power reads back as an operator.
         if !printed.contains("+Inf ^") {
             assert_eq!(parsed(&printed).to_string(), printed, "{text}");
             assert_eq!(parsed(&prettify(&expr)).to_string(), printed, "{text}");
-            accepted += 1;
         }
-    }
-    assert!(accepted > 2000, "{accepted}");
+        true
+    });
 }

@@ -64,9 +64,12 @@ impl Feed {
         self.series.add(1);
         self.samples.add(data.times.len());
         self.work += COST_OF_A_SERIES + data.times.len();
+        let around = &self.groups[self.position.saturating_sub(1)..self.groups.len().min(self.position + 2)];
+        let group = self.groups[self.position];
         self.position += 1;
-        let series = self.steps.open(data, self.resolved.scale_of[number as usize], self.range);
-        Ok(Some((self.groups[self.position - 1], series)))
+        let mut series = self.steps.open(data, self.resolved.scale_of[number as usize], self.range);
+        series.is_alone = around.iter().filter(|&&other| other == group).count() == 1;
+        Ok(Some((group, series)))
     }
 
     /// Whether the next series is of the same group as the last.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 
 use super::Bounds;
+use crate::model::Timestamp;
 use crate::storage::{Integers, Values};
 
 pub enum Readings<'a> {
@@ -38,6 +39,31 @@ impl<'a> Readings<'a> {
             Readings::Integers(integers, _) => integers.value(integers.offsets[row]),
             Readings::Floats(floats, _) => floats[row],
         }
+    }
+
+    #[inline(always)]
+    fn is_inside(&self, row: usize) -> bool {
+        match self {
+            Readings::Integers(integers, inside) => inside.contains(&integers.offsets[row]),
+            Readings::Floats(floats, bounds) => bounds.contains(floats[row]),
+        }
+    }
+
+    /// A row before which no run of `least` milliseconds starts. Noise makes many short runs, and one
+    /// look ahead passes over several.
+    pub fn past_short_runs(&self, rows: Range<usize>, times: &[Timestamp], least: i64) -> usize {
+        let (times, mut start, mut stride) = (&times[..rows.end], rows.start, rows.len());
+        while let Some(&first) = times.get(start) {
+            let is_near = |&time: &Timestamp| (time - first).0 < least;
+            if !times.get(start + stride).is_some_and(is_near) {
+                stride = times[start + 1..].partition_point(is_near);
+            }
+            match (start..start + stride + 1).rfind(|&row| !self.is_inside(row)) {
+                Some(outside) => start = outside + 1,
+                None => break,
+            }
+        }
+        start
     }
 
     /// The first run among `rows`. With `each_value` it ends where the value changes.
@@ -115,5 +141,30 @@ mod tests {
             }
         }
         assert!(found > 200, "{found}");
+    }
+
+    #[test]
+    fn passing_over_short_runs_loses_no_long_one() {
+        let (mut rng, mut long, mut passed) = (fastrand::Rng::with_seed(3), 0, 0);
+        for _ in 0..500 {
+            let (rarity, least, mut now) = (rng.u8(2..12), rng.i64(1..300), 0);
+            let values = Vec::from_iter((0..100).map(|_| f64::from(rng.u8(..rarity))));
+            let times = Vec::from_iter((0..100).map(|_| {
+                now += [30, 30, 31, 1, 200][rng.usize(..5)];
+                Timestamp(now)
+            }));
+            let readings = Readings::new(Values::Floats(&values), Bounds::of(Operator::Gt, 0.0).unwrap());
+            let mut rest = 0..rng.usize(90..=100);
+            while let Some(run) = readings.first_run(rest.clone(), false) {
+                let start = readings.past_short_runs(rest.clone(), &times, least);
+                if run.end == rest.end || (times[run.end] - times[run.start]).0 >= least {
+                    assert_eq!(readings.first_run(start..rest.end, false), Some(run.clone()));
+                    long += 1;
+                }
+                passed += usize::from(start > run.start);
+                rest.start = run.end;
+            }
+        }
+        assert!(long > 1000 && passed > 1000, "{long}, {passed}");
     }
 }

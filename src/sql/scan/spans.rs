@@ -68,6 +68,11 @@ impl Spans {
             let is_uniform = verdict.is_some() && !each_value;
             while let Some(run) = match is_uniform {
                 true => Some(rest.clone()).filter(|rest| !rest.is_empty()),
+                // Short runs of several series may add up to a long one.
+                false if series.is_alone && self.rule.least > 0 => {
+                    let start = readings.past_short_runs(rest.clone(), &series.data().times, self.rule.least);
+                    readings.first_run(start..rest.end, each_value)
+                }
                 false => readings.first_run(rest.clone(), each_value),
             } {
                 let (start, end) = (series.data().times[run.start], series.end_of(run.end - 1));

@@ -33,6 +33,8 @@ pub struct Series<'a> {
     extent: Option<(f64, f64)>,
     /// The samples inside the range that was asked for. The others are only their neighbours.
     pub rows: Range<usize>,
+    /// Whether its neighbours in the feed are of other groups.
+    pub is_alone: bool,
 }
 
 impl Steps {
@@ -45,7 +47,7 @@ impl Steps {
             self.scaled.clear();
             self.scaled.extend(data.floats().iter().map(|value| value * scale));
         }
-        Series { data, steps: self, is_scaled, extent: None, rows }
+        Series { data, steps: self, is_scaled, extent: None, rows, is_alone: false }
     }
 }
 
@@ -155,22 +157,31 @@ impl Series<'_> {
     }
 }
 
+// Plain loops: a closure has the function's target features, and so may not be inlined into an iterator.
 #[multiversion(targets("x86_64+avx2+bmi2"))]
 fn has_gap(times: &[Timestamp]) -> bool {
-    let pairs = times.iter().zip(times.get(1..).unwrap_or_default());
-    // The sign of any term survives, and no comparison is needed.
-    pairs.fold(0, |all, (time, next)| all | REACH.0.wrapping_sub(next.0.wrapping_sub(time.0))) < 0
+    let mut signs = 0;
+    for (time, next) in times.iter().zip(times.get(1..).unwrap_or_default()) {
+        // The sign of any term survives, and no comparison is needed.
+        signs |= REACH.0.wrapping_sub(next.0.wrapping_sub(time.0));
+    }
+    signs < 0
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
 fn offset_extent(offsets: &[u32]) -> (u32, u32) {
-    offsets.iter().fold((u32::MAX, 0), |(least, greatest), &offset| (least.min(offset), greatest.max(offset)))
+    let (mut least, mut greatest) = (u32::MAX, 0);
+    for &offset in offsets {
+        (least, greatest) = (least.min(offset), greatest.max(offset));
+    }
+    (least, greatest)
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
 fn float_extent(values: &[f64]) -> (f64, f64) {
-    let ranks = values.iter().map(|&value| rank(value));
-    let (least, greatest) =
-        ranks.fold((i64::MAX, i64::MIN), |(least, greatest), rank| (least.min(rank), greatest.max(rank)));
+    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    for &value in values {
+        (least, greatest) = (least.min(rank(value)), greatest.max(rank(value)));
+    }
     (unrank(least), unrank(greatest))
 }

@@ -3,6 +3,8 @@
 
 mod contents;
 mod seal;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

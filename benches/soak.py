@@ -1,0 +1,184 @@
+#!/usr/bin/env python3
+"""Writes 2,000 nodes' samples in real time among dashboards, rules, long queries and bad input, and then
+fills the disk. Needs LUCIOLA, PEERS and SHARED, as tests/peers does.
+
+    soak.py STORE MINUTES [FLAG…]    STORE holds the yardstick's month, on a small file system of its own
+"""
+
+import gzip
+import itertools
+import json
+import os
+import random
+import re
+import runpy
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
+import analyst  # type: ignore[import-not-found, unused-ignore]
+import cramjam  # type: ignore[import-not-found, unused-ignore]
+import wire  # type: ignore[import-not-found, unused-ignore]
+from servers import required_path  # type: ignore[import-not-found, unused-ignore]
+
+DEPLOY, YARDSTICK = Path(__file__).parents[1] / "deploy", required_path("SHARED") / "yardstick"
+RACE = runpy.run_path(str(YARDSTICK / "race"))
+NODES, NODES_PER_REQUEST, GPUS, SCRAPE_SECONDS, SCRAPES_PER_POD = 2000, 25, 8, 30, 20
+FIELDS = "GPU_UTIL GPU_TEMP POWER_USAGE SM_CLOCK FB_USED FB_FREE MEMORY_TEMP MEM_COPY_UTIL"
+METRICS = [f"DCGM_FI_DEV_{field}" for field in FIELDS.split()]
+LARGEST_DISK = 16 << 30
+
+
+def labels(**pairs: str) -> bytes:
+    encoded = (wire.nested(1, name.encode()) + wire.nested(2, text.encode()) for name, text in pairs.items())
+    return b"".join(wire.nested(1, pair) for pair in encoded)
+
+
+NAMES, SLOTS = [labels(__name__=name) for name in METRICS], [labels(gpu=str(gpu)) for gpu in range(GPUS)]
+
+
+def scrapes(nodes: range, tick: int, when: float) -> tuple[bytes, int]:
+    """A request, and the sum of its values."""
+    series, total = [], 0
+    for node in nodes:
+        run, value = (tick + node // 4) // SCRAPES_PER_POD, random.randrange(100)
+        own = labels(Hostname=f"n{node}", job="soak", namespace=f"team-{node % 7}", pod=f"run-{run}-{node}")
+        rest = own + wire.nested(2, wire.double(1, value) + wire.integer(2, int(when * 1000) + node))
+        series += [wire.nested(1, name + slot + rest) for name in NAMES for slot in SLOTS]
+        total += value * len(NAMES) * GPUS
+    return bytes(cramjam.snappy.compress_raw(b"".join(series))), total
+
+
+class Soak:
+    def __init__(self, server: Any, store: Path) -> None:
+        self.server, self.store, self.began = server, store, time.time()
+        self.is_over, self.disk_is_full = threading.Event(), False
+        self.tally: Counter[str] = Counter()
+
+    def post(self, route: str, data: Any, headers: dict[str, str] | None = None) -> Any:
+        with self.server.new_session() as session:
+            return session.post(f"{self.server.url}/api/v1/{route}", data, headers=headers, timeout=120)
+
+    def every(self, seconds: float, work: Callable[[int], None]) -> None:
+        for turn in itertools.count():
+            if self.is_over.wait(self.began + turn * seconds - time.time()):
+                return
+            work(turn)
+
+    def write(self, turn: int) -> None:
+        tick, share = divmod(turn, NODES // NODES_PER_REQUEST)
+        nodes = range(share * NODES_PER_REQUEST, (share + 1) * NODES_PER_REQUEST)
+        body, total = scrapes(nodes, tick, self.began + tick * SCRAPE_SECONDS)
+        while (reply := self.post("write", body, wire.HEADERS)).status_code == 503:
+            assert "Retry-After" in reply.headers
+            self.tally[f"writes put off {'by the full disk' if self.disk_is_full else 'otherwise'}"] += 1
+            time.sleep(0.5)
+        assert reply.status_code == 204, reply.text
+        self.tally.update(samples=len(nodes) * len(NAMES) * GPUS, sum=total)
+
+    def dashboard(self, _: int) -> None:
+        board = json.loads((DEPLOY / "grafana/dashboards/fleet.json").read_text())
+        variables = {
+            each["name"]: each.get("current", {}).get("value") for each in board["templating"]["list"]
+        }
+        variables |= {"__rate_interval": "2m", "__range": "1h", "team": ".*"}
+        for target in (target for panel in board["panels"] for target in panel["targets"]):
+            query = re.sub(r"\$\{(\w+)}|\$([a-z_]+)", lambda m: str(variables[m[1] or m[2]]), target["expr"])
+            form = {"query": query, "start": time.time() - 3600, "end": time.time(), "step": 60}
+            reply = self.post("query" if target.get("instant") else "query_range", form)
+            assert reply.ok, reply.text
+            self.tally["panels"] += 1
+
+    def month(self, turn: int) -> None:
+        lines = (YARDSTICK / "queries/month.tsv").read_text().splitlines()[1:]
+        query = RACE["Query"](*lines[turn % len(lines)].split("\t"))
+        right = gzip.decompress((YARDSTICK / f"answers/month/{query.name}.json.gz").read_bytes())
+        assert not RACE["difference"](RACE["points"](query.ask(self.server.url)[1]), RACE["points"](right))
+        self.tally["right answers about the month"] += 1
+
+    def misbehave(self, turn: int) -> None:
+        cases: list[tuple[str, Any, dict[str, str] | None]] = [
+            ("write", random.randbytes(100_000), wire.HEADERS),
+            ("write", b"\xff\xff\xff\xff\x0f", wire.HEADERS),
+            ("import/prometheus", gzip.compress(b"#" * (40 << 20), 1), {"Content-Encoding": "gzip"}),
+            ("import/prometheus", f"late 1 {int(time.time() + 86_400) * 1000}\n", None),
+            ("import/prometheus", 'twice{a="1",a="2"} 1\n', None),
+            ("query", {"query": "(" * 100_000}, None),
+            ("query", {"query": f"max_over_time({METRICS[0]}[1y:1ms])"}, None),
+            ("sql", {"query": "SELECT 1" + " + 1" * 5000}, None),
+            ("sql", {"query": "COPY (SELECT 1) TO 'out.csv'"}, None),
+        ]
+        reply = self.post(*cases[turn % len(cases)])
+        assert 400 <= reply.status_code < 500, (turn % len(cases), reply.status_code, reply.text[:200])
+        with socket.create_connection(("127.0.0.1", int(self.server.address.split(":")[1]))) as hanging_up:
+            path = f"/api/v1/query?query=sum(sum_over_time({METRICS[0]}%5B1y%5D))"
+            hanging_up.sendall(f"GET {path} HTTP/1.1\r\nHost: {self.server.address}\r\n\r\n".encode())
+            time.sleep(0.1)
+        self.tally["bad requests refused"] += 1
+
+    def report(self, turn: int) -> None:
+        process = Path(f"/proc/{self.server.process.pid}")
+        now, peak = re.findall(r"Vm(?:RSS|HWM):\s*(\d+)", (process / "status").read_text())[::-1]
+        open_files = len(os.listdir(process / "fd"))
+        files = sum(len(names) for _, _, names in os.walk(self.store))
+        memory = f"{int(now) >> 10:5} MiB, peak {int(peak) >> 10:5}"
+        print(f"{3 * turn:3} min {memory}, {open_files:4} open, {files:4} files", flush=True)
+
+    def fill_the_disk(self) -> None:
+        self.disk_is_full, filler = True, self.store.parent / "filler"
+        with filler.open("wb", buffering=0) as file:
+            for size in (1 << 24, 1 << 12):
+                try:
+                    while True:
+                        file.write(bytes(size))
+                except OSError:
+                    pass
+        time.sleep(2 * SCRAPE_SECONDS)
+        filler.unlink()
+        time.sleep(2 * SCRAPE_SECONDS)
+
+    def check(self) -> None:
+        for name, fold in (("samples", "count"), ("sum", "sum")):
+            answers = (self.server.query(f'sum({fold}_over_time({m}{{job="soak"}}[1d]))') for m in METRICS)
+            stored = sum(float(answer[0]["value"][1]) for answer in answers)
+            assert stored == self.tally[name], f"{name}: {stored} stored, {self.tally[name]} acknowledged"
+        assert self.tally["writes put off by the full disk"], "the disk never filled"
+        rules = [rule for group in self.server.api("rules")["groups"] for rule in group["rules"]]
+        print(f"all is stored: {dict(self.tally)}; rules: {dict(Counter(rule['health'] for rule in rules))}")
+
+    def run(self, minutes: float) -> None:
+        paces = {self.write: SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, self.dashboard: 60, self.month: 60}
+        paces |= {self.misbehave: 20, self.report: 180}
+        with ThreadPoolExecutor(len(paces)) as pool:
+            jobs = [pool.submit(self.every, seconds, work) for work, seconds in paces.items()]
+            for job in jobs:
+                job.add_done_callback(lambda _: self.is_over.set())
+            if not self.is_over.wait(minutes * 60):
+                self.fill_the_disk()
+            self.is_over.set()
+        for job in jobs:
+            job.result()
+        time.sleep(3)
+        self.check()
+
+
+def main() -> None:
+    if len(sys.argv) < 3 or shutil.disk_usage(sys.argv[1]).total > LARGEST_DISK:
+        sys.exit(__doc__)
+    store = Path(sys.argv[1]).resolve()
+    flags = [f"--data={store}", f"--rules={DEPLOY}/rules/gpu-health.yml", *sys.argv[3:]]
+    with tempfile.TemporaryDirectory() as folder, analyst.luciola(Path(folder), "serve", *flags) as server:
+        Soak(server, store).run(float(sys.argv[2]))
+
+
+if __name__ == "__main__":
+    main()

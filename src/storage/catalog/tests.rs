@@ -1,0 +1,39 @@
+use super::*;
+
+const STORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/1/workspaces/research/catalog");
+
+/// Each line is an entry. What they add up to must survive a checkpoint.
+fn follow_lines(input: &[u8]) -> bool {
+    let mut contents = Contents::default();
+    for line in input.split(|&byte| byte == b'\n') {
+        let Ok(entry) = serde_json::from_slice(line) else { return false };
+        if contents.admits(&entry) {
+            contents.apply(entry);
+        }
+    }
+    let checkpoint = seal(&contents);
+    assert_eq!(seal(&unseal::<Contents>("checkpoint", &checkpoint).unwrap()), checkpoint);
+    true
+}
+
+#[test]
+fn fuzz_catalog_entries() {
+    let stored = (1..=3).map(|number| {
+        let entry = std::fs::read(format!("{STORE}/{number:020}.{ENTRY}")).unwrap();
+        unseal::<Entry>("stored", &entry).unwrap()
+    });
+    let log = || "l".to_owned();
+    let changes = [
+        Change::FlushLog { log: log(), through: 2 },
+        Change::CloseLog { log: log(), flushed: 2 },
+        Change::Quarantine { part: "p".to_owned() },
+        Change::Delete,
+    ];
+    let lines = |entries: Vec<Entry>| {
+        let lines: Vec<_> = entries.iter().map(|entry| serde_json::to_vec(entry).unwrap()).collect();
+        lines.join(&b'\n')
+    };
+    let examples = [lines(stored.collect()), lines(changes.map(Entry::from).into())];
+    let words = ["open_log", "owner", "sweep", "before", "elect", "configure", "release", "=~", "-", "9"];
+    crate::fuzzing::fuzz(&examples, &words, follow_lines);
+}
