@@ -9,6 +9,8 @@ use regex::Regex;
 use super::time;
 
 pub const FUNCTION: &str = "_field";
+/// The library recurses without a limit for parentheses, which fields become, and for `else if`.
+const MAX_LEVELS: usize = 256;
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let quoted = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"#;
@@ -16,21 +18,25 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is valid")
 });
 
-pub fn as_calls(mut text: &str) -> String {
-    let mut out = String::new();
+pub fn as_calls(mut text: &str) -> Result<String, String> {
+    let (mut out, mut branches) = (String::new(), 0);
     while let Some((plain, action)) = text.split_once("{{") {
         out.extend([plain, "{{"]);
-        text = rewrite_action(action, &mut out);
+        branches += usize::from(action.trim_start_matches('-').trim_start().starts_with("else"));
+        text = rewrite_action(action, &mut out).filter(|_| branches <= MAX_LEVELS).ok_or_else(|| {
+            format!("the template is over the limit of {MAX_LEVELS} `else`, or parentheses and fields in an action")
+        })?;
     }
-    out + text
+    Ok(out + text)
 }
 
-/// Returns what follows the action.
-fn rewrite_action<'a>(mut rest: &'a str, out: &mut String) -> &'a str {
+/// Returns what follows the action, unless that may be too deep.
+fn rewrite_action<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
     // Where in `out` the open parentheses stand, and where the operand that has just ended began.
-    let (mut open, mut operand) = (vec![], None);
+    let (mut open, mut operand, mut levels_left) = (vec![], None, MAX_LEVELS);
     while let Some(token) = TOKEN.find(rest).map(|found| found.as_str()) {
         rest = &rest[token.len()..];
+        levels_left = levels_left.checked_sub(usize::from(token.starts_with(['(', '.'])))?;
         if let Some(name) = token.strip_prefix('.').filter(|name| !name.is_empty()) {
             let start = *operand.get_or_insert_with(|| {
                 out.push('.');
@@ -53,7 +59,7 @@ fn rewrite_action<'a>(mut rest: &'a str, out: &mut String) -> &'a str {
             break;
         }
     }
-    rest
+    Some(rest)
 }
 
 pub fn field(arguments: &[Value]) -> Result<Value, FuncError> {

@@ -110,9 +110,9 @@ impl Template {
             let prelude: String = used.map(|(name, field)| format!("{{{{{name} := .{field}}}}}")).collect();
             program.parse(prelude + body).map(|()| program).map_err(|error| cause_of(&error))
         };
+        let rewritten = fields::as_calls(text)?;
         // The text as written goes first, so that a message quotes that.
-        let program =
-            text.contains("{{").then(|| compile(text).and_then(|_| compile(&fields::as_calls(text))));
+        let program = text.contains("{{").then(|| compile(text).and_then(|_| compile(&rewritten)));
         Ok(Template { text: text.to_owned(), program: program.transpose()? })
     }
 
@@ -180,7 +180,17 @@ mod tests {
         for text in [doubling, replacing, recursive, "{{ range 9999 }}{{ range 9999 }}{{ end }}{{ end }}"] {
             assert!(expand(text).unwrap().starts_with("<error expanding template: "), "{text}");
         }
-        assert!(expand(&format!("{{{{ {} }}}}", ".a".repeat(20_000))).is_err());
+        let deep = |count: usize| {
+            [
+                format!("{{{{ {} }}}}", ".a".repeat(count)),
+                format!("{{{{ {}1{} }}}}", "(".repeat(count), ")".repeat(count)),
+                format!("{{{{if 0}}}}{}{{{{end}}}}", "{{else if 0}}".repeat(count)),
+            ]
+        };
+        assert!(deep(256).iter().all(|text| expand(text).is_ok()));
+        assert!(
+            deep(4000).iter().all(|text| expand(text).is_err_and(|cause| cause.contains("limit of 256")))
+        );
     }
 
     #[test]
