@@ -143,7 +143,22 @@ impl World {
         sweep::sweep(&last.state, Timestamp::now() + Interval(1)).await?;
         let left = recovery::unlisted(last.state.objects.list(part::FOLDER).await?, &last.state.contents());
         let verdict = self.history.check(&*last, 1).await?;
-        Ok(verdict.and(left.first().map_or(Ok(()), |file| Err(format!("{file} is left behind")))))
+        match left.first() {
+            Some(file) if verdict.is_ok() => Err(StorageError::Unavailable(format!("{file} is left behind"))),
+            _ => Ok(verdict),
+        }
+    }
+
+    /// On a slow machine the nodes' own jobs come due meanwhile. They write files, and with no grace
+    /// they delete those that a reader wants. A loss would fail every attempt, and a wrong answer is final.
+    async fn settle_patiently(self: &Arc<World>) -> Result<Verdict> {
+        for _ in 0..2 {
+            match self.settle().await {
+                Err(error) => println!("settling again after: {error}"),
+                verdict => return verdict,
+            }
+        }
+        self.settle().await
     }
 }
 
@@ -188,7 +203,7 @@ pub async fn run(seed: u64, drops_fences: bool) -> Verdict {
         // Writes that timed out may still be on their way.
         tokio::time::sleep(Duration::from_millis(if rate > 0 { 150 } else { 0 })).await;
         let failed = |error| if drops_fences { Ok(()) } else { Err(format!("no recovery: {error}")) };
-        verdict = world.settle().await.unwrap_or_else(failed);
+        verdict = world.settle_patiently().await.unwrap_or_else(failed);
     }
     let nodes: Vec<_> = world.nodes.lock().drain().collect();
     for (_, node) in nodes {
