@@ -28,6 +28,8 @@ use crate::storage::Survey;
 
 /// Whole series are sent back only where they have this many samples for each point.
 const SAMPLES_PER_POINT: u64 = 4;
+/// Sending a point back costs about as much as scanning this many samples.
+const COST_OF_A_POINT: u64 = 32;
 
 pub struct Spread {
     workers: Arc<dyn Workers>,
@@ -55,9 +57,11 @@ impl Planner {
         }
         let Some(cut) = self.cut(expr, scope.grid)? else { return Ok(None) };
         let Some(survey) = self.worth_sharing(&cut).await? else { return Ok(None) };
-        if matches!(cut.form, Form::Series)
-            && survey.series * scope.grid.count as u64 * SAMPLES_PER_POINT > survey.samples
-        {
+        let points =
+            if matches!(cut.form, Form::Series) { survey.series * scope.grid.count as u64 } else { 0 };
+        let saved = survey.samples.saturating_sub(points * COST_OF_A_POINT);
+        let least = self.cluster.as_ref().map_or(0, |cluster| cluster.workers.least_samples());
+        if points * SAMPLES_PER_POINT > survey.samples || saved < least {
             return Ok(None);
         }
         // After a failure the rest of the query stays here too.
