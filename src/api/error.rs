@@ -53,6 +53,10 @@ pub enum ApiError {
 /// Replies with a line of text, on the routes whose clients do not speak JSON.
 pub struct PlainError(ApiError);
 
+/// Rides on an error in Prometheus' JSON, so that a layer can give it again in another format.
+#[derive(Clone)]
+pub struct Cause(pub String);
+
 impl ApiError {
     pub fn parameter(name: &str, cause: impl std::fmt::Display) -> ApiError {
         ApiError::BadData(format!("invalid parameter {name:?}: {cause}"))
@@ -97,7 +101,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (kind, error) = (self.status_and_type().1, serde_json::Value::from(self.to_string()));
         let body = format!(r#"{{"status":"error","errorType":"{kind}","error":{error}}}"#);
-        self.respond_with("application/json", body)
+        let mut response = self.respond_with("application/json", body);
+        response.extensions_mut().insert(Cause(self.to_string()));
+        response
     }
 }
 

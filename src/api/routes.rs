@@ -46,11 +46,11 @@ pub fn router(app: Arc<App>) -> Router {
     let needing = |role| from_fn_with_state((app.clone(), role), scope::admit);
     let changes = writes()
         .route_layer(needing(Role::Write))
-        .merge(admin().route_layer(on_readers.clone()).route_layer(needing(Role::Admin)));
-    let scoped = queries()
-        .merge(lookups().route_layer(on_readers))
-        .route_layer(needing(Role::Read))
-        .merge(changes.route_layer(from_fn(origin::refuse_other_origins)));
+        .merge(admin().route_layer(on_readers.clone()).route_layer(needing(Role::Admin)))
+        .route_layer(from_fn(origin::refuse_other_origins))
+        .route_layer(from_fn(write::restate_otlp_errors));
+    let scoped =
+        queries().merge(lookups().route_layer(on_readers)).route_layer(needing(Role::Read)).merge(changes);
     let manage =
         put(workspaces::put).delete(workspaces::delete).route_layer(from_fn(origin::refuse_other_origins));
     // A reply that fits one packet gains nothing, and remote read's frames are packed already.

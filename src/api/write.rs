@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::error::{ApiError, PlainError, Result};
+use super::error::{ApiError, Cause, PlainError, Result};
 use super::params::header_text;
 use super::scope::Scope;
 use super::{App, body};
@@ -89,20 +90,32 @@ pub async fn exposition(
     acknowledge(accept(app, scope, &headers, body, Format::of_exposition).await)
 }
 
-pub async fn otlp(State(app): State<Arc<App>>, scope: Scope, headers: HeaderMap, body: Body) -> Response {
-    match accept(app, scope, &headers, body, Format::of_otlp).await {
-        Ok(outcome) => {
-            let (content_type, body) = ingest::otlp_reply(outcome.format, &outcome.refused);
-            ([(header::CONTENT_TYPE, content_type)], body).into_response()
-        }
-        Err(error) => match Format::of_otlp(&header_text(&headers, header::CONTENT_TYPE)) {
-            Ok(format) => {
-                let (content_type, body) = ingest::otlp_error(format, &error.to_string());
-                error.respond_with(content_type, body)
-            }
-            Err(_) => PlainError::from(error).into_response(),
-        },
+pub async fn otlp(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let outcome = accept(app, scope, &headers, body, Format::of_otlp).await?;
+    let (content_type, body) = ingest::otlp_reply(outcome.format, &outcome.refused);
+    Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
+}
+
+/// OTLP wants each failure as a `Status` in the request's format, also one that never reached the handler.
+pub async fn restate_otlp_errors(request: Request, next: Next) -> Response {
+    if !request.uri().path().ends_with("/otlp/v1/metrics") {
+        return next.run(request).await;
     }
+    let format = Format::of_otlp(&header_text(request.headers(), header::CONTENT_TYPE));
+    let format = format.unwrap_or(Format::OtlpJson);
+    let mut response = next.run(request).await;
+    if let Some(Cause(cause)) = response.extensions_mut().remove::<Cause>() {
+        let (content_type, body) = ingest::otlp_error(format, &cause);
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        *response.body_mut() = Body::from(body);
+    }
+    response
 }
 
 fn acknowledge(outcome: Result<Outcome>) -> Response {

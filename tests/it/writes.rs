@@ -147,6 +147,19 @@ fn otlp_is_answered_in_its_own_format() {
 }
 
 #[test]
+fn otlp_hears_a_status_when_it_is_turned_away_unread() {
+    let server = Server::start();
+    let send =
+        |path: &str, content_type: &str| server.send("POST", path, &[("content-type", content_type)], b"");
+    let (stray, cause) = ("/workspaces/other/otlp/v1/metrics", "there is no workspace \"other\"");
+    assert_eq!(send(stray, "application/json").expect(404).json(), json!({"message": cause}));
+    let reply = send(stray, "application/x-protobuf").expect(404);
+    assert_eq!(reply.header("content-type"), "application/x-protobuf");
+    assert_eq!(reply.body, [&[0x12, cause.len() as u8][..], cause.as_bytes()].concat());
+    assert!(send("/api/v1/otlp/v1/metrics", "text/plain").expect(415).json()["message"].is_string());
+}
+
+#[test]
 fn metadata_and_exemplars_are_kept() {
     let mut server = Server::start();
     let body = "# TYPE wait_seconds counter\n# UNIT wait_seconds seconds\n# HELP wait_seconds Time spent waiting.\n\
