@@ -290,6 +290,11 @@ impl Series<'_, '_> {
         Ok(())
     }
 
+    /// How much of the whole request has been refused so far.
+    pub fn refused_count(&self) -> u64 {
+        self.checker.refused.count
+    }
+
     #[inline(always)]
     fn note_start(&mut self, time: Timestamp, start: Timestamp) {
         if start.0 != 0 {

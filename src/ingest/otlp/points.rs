@@ -233,6 +233,7 @@ impl<'p, 'a> PointWriter<'p, 'a> {
             .for_each(|(label, value)| sent.push(label, value));
         let mut series = self.checker.series_as_sent(&mut sent)?;
         add_sample(&mut series)?;
+        let refused = series.refused_count();
         for exemplar in exemplars {
             let labels = exemplar.labels();
             let mut sent = SentLabels::default();
@@ -244,6 +245,8 @@ impl<'p, 'a> PointWriter<'p, 'a> {
             };
             series.exemplar(time, exemplar.value(), &mut sent)?;
         }
+        // A refused exemplar is named in the reply, but its data point was not rejected.
+        self.checker.refused.count = refused;
         Ok(())
     }
 }

@@ -163,6 +163,16 @@ fn nothing_is_dropped_silently() {
 }
 
 #[test]
+fn a_refused_exemplar_is_not_a_rejected_point() {
+    let decoded = write(
+        r#"{"name": "m", "gauge": {"dataPoints": [
+            {"timeUnixNano": 1e6, "exemplars": [{"timeUnixNano": "18446744073709551615"}]}]}}"#,
+    );
+    assert_refused(&decoded, 0, "future");
+    assert_eq!(decoded.written, Written { samples: 1, histograms: 0, exemplars: 0 });
+}
+
+#[test]
 fn the_reply_counts_what_was_refused() {
     let refused = write(r#"{"name": "m", "gauge": {"dataPoints": [{}]}}"#).refused;
     let document: serde_json::Value =
