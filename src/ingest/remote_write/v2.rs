@@ -6,6 +6,7 @@ use super::{histogram, kind_name, read_exemplar, read_sample, read_usual_samples
 use crate::ingest::IngestError;
 use crate::ingest::checker::{Checker, SentLabels};
 use crate::ingest::protobuf::{self, Damaged, Field};
+use crate::ingest::refused::Excerpt;
 use crate::model::varint;
 
 /// The request's strings; `None` where one is not UTF-8.
@@ -51,12 +52,12 @@ pub fn decode(mut request: &[u8], checker: &mut Checker) -> Result<(), IngestErr
         if description != Description::default() && described.insert((metric, description)) {
             let kind = kind_name(description.kind);
             let family = if native { metric } else { family_of(metric, kind) };
-            checker.describe(
-                family,
-                kind,
-                symbols.text(description.help)?,
-                symbols.text(description.unit)?,
-            )?;
+            match (symbols.text(description.help), symbols.text(description.unit)) {
+                (Some(help), Some(unit)) => checker.describe(family, kind, help, unit)?,
+                _ => checker.refused.add(0, || {
+                    format!("metadata of {}: it refers to a symbol that the request lacks", Excerpt(family))
+                }),
+            }
         }
     }
     Ok(())
@@ -88,10 +89,8 @@ impl<'t> Symbols<'t> {
         Ok(Symbols(symbols))
     }
 
-    fn text(&self, place: u64) -> Result<&'t str, IngestError> {
-        let missing =
-            || IngestError::Malformed(format!("metadata refers to symbol {place} of {}", self.0.len()));
-        Ok(self.0.get(place as usize).ok_or_else(missing)?.unwrap_or_default())
+    fn text(&self, place: u64) -> Option<&'t str> {
+        self.0.get(place as usize).copied().map(Option::unwrap_or_default)
     }
 
     /// Series and exemplars both keep their references in field 1, packed or one by one.

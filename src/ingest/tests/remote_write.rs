@@ -139,6 +139,14 @@ fn a_bad_series_is_named_and_the_rest_kept() {
 }
 
 #[test]
+fn metadata_with_a_missing_symbol_costs_no_sample() {
+    let series = message().bytes(1, [1u8, 7]).sample(1, 1.0).bytes(5, message().integer(3, 99));
+    let decoded = decoded(Format::RemoteWrite2, &Message(example_v2()).bytes(5, series).0);
+    assert_refused(&decoded, 0, r#"metadata of "x": it refers to a symbol that the request lacks"#);
+    assert_eq!(decoded.written, Written { samples: 3, histograms: 1, exemplars: 1 });
+}
+
+#[test]
 fn a_bad_time_blocks_no_other() {
     let (oldest, newest) = (NOW.0 - 1000, NOW.0 + 600_000);
     for (time, cause) in [
