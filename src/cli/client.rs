@@ -10,6 +10,7 @@ use ureq::tls::{Certificate, TlsConfig};
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:9090";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const USER_AGENT: &str = concat!("Luciola/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Args)]
 pub struct Client {
@@ -55,6 +56,7 @@ pub fn agent(url: &Uri) -> ureq::Agent {
     let is_local = matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
     let mut config = ureq::Agent::config_builder()
         .http_status_as_error(false)
+        .user_agent(USER_AGENT)
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local));
     let _ = crate::cluster::cryptography().install_default();
@@ -73,4 +75,18 @@ fn server_url(text: &str) -> Result<Uri> {
     let url: Uri = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }?;
     ensure!(matches!(url.scheme_str(), Some("http" | "https")), "expected an http:// or https:// URL");
     Ok(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use ureq::config::AutoHeaderValue;
+
+    use super::*;
+
+    #[test]
+    fn requests_name_this_program() {
+        let agent = agent(&Uri::from_static(DEFAULT_URL));
+        let sent = agent.config().user_agent();
+        assert!(matches!(sent, AutoHeaderValue::Provided(name) if name.starts_with("Luciola/")));
+    }
 }
