@@ -11,6 +11,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -25,7 +26,9 @@ pub use self::connect::Location;
 use super::{Result, StorageError};
 
 const UPLOAD_PIECE: usize = 5 << 20;
-const CLAIM_ATTEMPTS: usize = 3;
+const CLAIM_ATTEMPTS: u32 = 7;
+/// It doubles with each attempt.
+const FIRST_CLAIM_PAUSE: Duration = Duration::from_millis(25);
 
 /// Names are relative to a folder or to a prefix of a bucket.
 #[derive(Clone)]
@@ -110,7 +113,11 @@ impl Objects {
     /// Creates an object, or returns what somebody else put there first. After an error it may yet
     /// come to be there.
     pub async fn claim(&self, name: &str, bytes: Bytes) -> Result<Option<Bytes>> {
-        for _ in 0..CLAIM_ATTEMPTS {
+        for attempt in 0..CLAIM_ATTEMPTS {
+            // S3's 409 looks like a name that is taken, but means that another write is still under way.
+            if attempt > 0 {
+                tokio::time::sleep(FIRST_CLAIM_PAUSE * 2u32.pow(attempt - 1)).await;
+            }
             let created = self.create(name, bytes.clone()).await;
             if matches!(created, Ok(true)) {
                 return Ok(None);
@@ -264,4 +271,24 @@ impl Upload {
 
 fn location(name: &str) -> Result<object_store::path::Path> {
     object_store::path::Path::parse(name).map_err(|e| StorageError::io("name", name, e))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_claim_outlasts_a_conflict() {
+        let folder = tempfile::tempdir().unwrap();
+        let (objects, path) = (Objects::folder(folder.path()).unwrap(), folder.path().join("name"));
+        // As during a conflict in S3, the name can be neither created nor read.
+        std::os::unix::fs::symlink("nowhere", &path).unwrap();
+        let end_conflict = async {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            fs::remove_file(&path).unwrap();
+        };
+        let (rival, ()) = tokio::join!(objects.claim("name", Bytes::from_static(b"ours")), end_conflict);
+        assert_eq!(rival.unwrap(), None);
+        assert_eq!(fs::read(&path).unwrap(), b"ours");
+    }
 }
