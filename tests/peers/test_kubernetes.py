@@ -3,12 +3,13 @@
 import base64
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import kube
 import pytest
 from clusters import tool
-from scraping import JSON, Web, collector, configuration, eventually_equal, text
+from scraping import JSON, Web, collector, configuration, eventually_equal, save, text
 from servers import wait_until
 
 CHART = Path(__file__).parents[2] / "deploy/helm/luciola"
@@ -290,3 +291,21 @@ def test_the_chart_scrapes_a_fleet_and_monitors_with_its_own_role(launch, api, w
             )
         api.remove(front)
         eventually_equal(lambda: labels("(up == 1) * 1"), expecting(*fleet, by_pod))
+
+
+def test_a_watch_that_ends_at_once_is_reopened_slowly(launch, web, tmp_path):
+    opened = []
+
+    def pods(request):
+        if "watch=true" not in request.path:
+            return 200, JSON, b'{"metadata": {"resourceVersion": "1"}, "items": []}'
+        opened.append(time.monotonic())
+        return 200, JSON, b""
+
+    with Web({"/api/v1/namespaces/gpu/pods": pods}) as server:
+        client = {"api_server": server.url, "authorization": {"credentials": "any"}}
+        job = discovery_job("pod", web, client, namespaces={"names": ["gpu"]})
+        config = save(tmp_path / "prometheus.yml", configuration(job))
+        with collector(tmp_path, config, launch.luciola().url):
+            wait_until(lambda: len(opened) >= 4, "four watches")
+    assert opened[3] - opened[0] > 2

@@ -1,14 +1,20 @@
 //! Connects to an API server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::{Request, Response};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::time::{Instant, sleep_until, timeout};
 use url::Url;
 
 use crate::collect::config::ApiServer;
 use crate::collect::http;
+
+const BETWEEN_WATCHES: Duration = Duration::from_secs(1);
+/// For the headers of a reply.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub async fn connect(api: &ApiServer) -> anyhow::Result<kube::Client> {
     let config = match api {
@@ -26,6 +32,25 @@ pub async fn connect(api: &ApiServer) -> anyhow::Result<kube::Client> {
     };
     let _ = http::cryptography().install_default();
     Ok(config.try_into()?)
+}
+
+/// A client for one watcher, which by itself would reopen a watch that ends with no pause, and wait
+/// for ever for one to open.
+pub fn paced(client: kube::Client) -> kube::Client {
+    let (namespace, mut next_watch) = (client.default_namespace().to_owned(), Instant::now());
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let (client, mut start) = (client.clone(), Instant::now());
+        if request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true")) {
+            start = start.max(next_watch);
+            next_watch = start + BETWEEN_WATCHES;
+        }
+        async move {
+            sleep_until(start).await;
+            let reply = timeout(PATIENCE, client.send(request)).await;
+            reply.unwrap_or_else(|elapsed| Err(kube::Error::Service(Box::new(elapsed))))
+        }
+    });
+    kube::Client::new(service, namespace)
 }
 
 /// Every call is a GET.

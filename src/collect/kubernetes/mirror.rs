@@ -13,7 +13,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::connect;
+use super::client::{connect, paced};
 use super::objects::{Body, Object, Objects};
 use crate::collect::Collector;
 use crate::collect::config::{ApiServer, Namespaces, Selector};
@@ -113,7 +113,7 @@ impl<'a> Watch<'a> {
         }
         let (objects, (changed, changes)) = (Arc::default(), watch::channel(()));
         let keeper = Keeper { objects: Arc::clone(&objects), changed, listed: None };
-        let api = subject.kind.api(&self.client, subject.namespace.as_deref());
+        let api = subject.kind.api(&paced(self.client.clone()), subject.namespace.as_deref());
         let failures = self.collector.counters.discovery_failures.clone();
         let _task = Task::spawn(keep(Box::new(keeper), api, subject.clone(), failures));
         let mirror = Arc::new(Mirror { objects, changes, _task });
