@@ -47,6 +47,12 @@ pub fn start(ruler: &Arc<Ruler>, stop: &CancellationToken) -> reqwest::Result<()
     Ok(())
 }
 
+/// A resolution is repeated too: an Alertmanager that restarts before it has notified forgets it.
+fn period(alert: &Alert, interval: Interval) -> Duration {
+    let period = if alert.is_active() { interval.min(RESEND) } else { RESEND };
+    Duration::from_millis(period.0 as u64)
+}
+
 impl Notifier {
     async fn run(mut self) {
         let mut was_failing = false;
@@ -80,7 +86,7 @@ impl Notifier {
     fn due(&mut self) -> Vec<(u64, Value)> {
         let (mut due, mut still_known) = (vec![], HashMap::new());
         for slot in self.ruler.running_here() {
-            let (state, period) = (slot.state(), Duration::from_millis(slot.interval.min(RESEND).0 as u64));
+            let state = slot.state();
             for rule in &slot.group.rules {
                 let alerts = state.rules.get(&rule.id).into_iter().flat_map(|state| &state.alerts);
                 for alert in alerts.filter(|alert| alert.fired_at.is_some()) {
@@ -93,7 +99,7 @@ impl Notifier {
                     ));
                     let sent = self.sent.get(&id).copied();
                     still_known.extend(sent.map(|at| (id, at)));
-                    if sent.is_none_or(|at| alert.is_active() && at.elapsed() >= period) {
+                    if sent.is_none_or(|at| at.elapsed() >= period(alert, slot.interval)) {
                         due.push((id, self.message(&slot, rule, alert)));
                     }
                 }
@@ -130,5 +136,19 @@ impl Notifier {
         let (status, text) = (reply.status(), reply.chunk().await.ok().flatten().unwrap_or_default());
         let text = String::from_utf8_lossy(&text[..text.len().min(300)]).into_owned();
         if status.is_success() { Ok(()) } else { Err((status == 400, format!("{status}: {}", text.trim()))) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn firing_and_resolved_alerts_are_both_repeated() {
+        let resolved = Alert { resolved_at: Some(Timestamp(1)), ..Alert::default() };
+        let seconds =
+            |alert: &Alert| [Interval(5_000), Interval::HOUR].map(|each| period(alert, each).as_secs());
+        assert_eq!(seconds(&Alert::default()), [5, 60]);
+        assert_eq!(seconds(&resolved), [60, 60]);
     }
 }
