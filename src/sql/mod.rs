@@ -76,7 +76,7 @@ pub struct Answer {
 
 /// What is known of a statement before it runs.
 pub struct Description {
-    /// Unknown where it depends on a parameter that has no value yet.
+    /// Unknown where planning needs a parameter's value. A parameter may also change a column's type.
     pub columns: Option<SchemaRef>,
     pub parameters: SchemaRef,
 }

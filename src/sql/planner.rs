@@ -79,9 +79,7 @@ impl Planner {
         match self.draft(&mut text).await {
             Ok(plan) => {
                 types = plan.get_parameter_types().unwrap_or_default();
-                let schema = plan.schema().as_arrow();
-                let is_known = schema.fields().iter().all(|field| *field.data_type() != DataType::Null);
-                columns = is_known.then(|| plain::schema(schema));
+                columns = Some(plain::schema(plan.schema().as_arrow()));
             }
             Err(error) if text.parameter_count == 0 => return Err(error),
             // What fails without the parameters may work with them, and otherwise fails again.

@@ -87,6 +87,23 @@ def test_adbc_binds_parameters(connection):
         assert cursor.adbc_execute_schema("SELECT count(*) AS n FROM util").names == ["n"]
 
 
+def sql_message(name: str, body: bytes = b"") -> bytes:
+    kind = f"type.googleapis.com/arrow.flight.protocol.sql.{name}"
+    return wire.nested(1, kind.encode()) + wire.nested(2, body)
+
+
+@pytest.mark.parametrize("query", ["SELECT * FROM promql(?, ?)", "SELECT ? AS a", "SELECT NULL AS a"])
+def test_a_prepared_query_has_columns_or_jdbc_takes_it_for_an_update(client, query):
+    request = sql_message("ActionCreatePreparedStatementRequest", wire.nested(1, query.encode()))
+    [result] = client.do_action(flight.Action("CreatePreparedStatement", request))
+    body = result.body.to_pybytes()
+    # The columns are the first of two IPC messages, each of which starts with this marker.
+    marker = b"\xff" * 4
+    assert body.count(marker) >= 2
+    columns = pa.ipc.read_schema(pa.py_buffer(body[body.index(marker) :]))
+    assert columns.names[0] == ("value" if "promql" in query else "a")
+
+
 def test_adbc_browses_the_catalogue(connection):
     assert connection.adbc_get_info()["vendor_name"] == "Luciola"
     assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::sql::{
     ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
@@ -48,9 +48,11 @@ impl Flight {
             self.app.sql.ask(workspace, None, |catalog: Catalog| catalog.describe(statement)).await?;
         let mut request = Request::of_sql(asked.query);
         request.id = Some(new_id());
+        // JDBC runs a statement that has no columns as an update, and the protocol allows a guess.
+        let guess = Schema::new(vec![Field::new("value", DataType::Float64, true)]);
         let result = ActionCreatePreparedStatementResult {
             prepared_statement_handle: request.to_bytes().into(),
-            dataset_schema: description.columns.as_deref().map(encoded).transpose()?.unwrap_or_default(),
+            dataset_schema: encoded(description.columns.as_deref().unwrap_or(&guess))?,
             parameter_schema: encoded(&description.parameters)?,
         };
         Ok(result.as_any().encode_to_vec())
