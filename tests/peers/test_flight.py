@@ -145,6 +145,7 @@ def test_flightsql_dbapi(server):
     assert connection.flightsql_get_foreign_keys("util", "public") == []
     info = connection.flightsql_get_sql_info([])
     assert (info[3], info[504]) == (True, '"')
+    assert {*range(508, 568), *range(572, 577)} <= set(info), "JDBC's DatabaseMetaData reads these"
 
 
 def test_plain_tickets(client):

@@ -1,5 +1,6 @@
 //! Flight SQL's questions about the server and its tables.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -117,7 +118,98 @@ fn server_info() -> arrow_flight::error::Result<SqlInfoData> {
     info.append(SqlInfo::SqlAllTablesAreSelectable, true);
     info.append(SqlInfo::SqlSearchStringEscape, "\\");
     info.append(SqlInfo::SqlTransactionsSupported, false);
+    describe_dialect(&mut info);
     info.build()
+}
+
+/// Arrow's JDBC driver throws a `NullPointerException` when a tool asks for one that is left out.
+fn describe_dialect(info: &mut SqlInfoDataBuilder) {
+    for name in [
+        SqlInfo::SqlSupportsColumnAliasing,
+        SqlInfo::SqlNullPlusNullIsNull,
+        SqlInfo::SqlSupportsTableCorrelationNames,
+        SqlInfo::SqlSupportsExpressionsInOrderBy,
+        SqlInfo::SqlSupportsOrderByUnrelated,
+        SqlInfo::SqlCatalogAtStart,
+        SqlInfo::SqlCorrelatedSubqueriesSupported,
+    ] {
+        info.append(name, true);
+    }
+    for name in [
+        SqlInfo::SqlSupportsDifferentTableCorrelationNames,
+        SqlInfo::SqlSupportsLikeEscapeClause,
+        SqlInfo::SqlSupportsNonNullableColumns,
+        SqlInfo::SqlSupportsIntegrityEnhancementFacility,
+        SqlInfo::SqlSelectForUpdateSupported,
+        SqlInfo::SqlStoredProceduresSupported,
+        SqlInfo::SqlMaxRowSizeIncludesBlobs,
+        SqlInfo::SqlDataDefinitionCausesTransactionCommit,
+        SqlInfo::SqlDataDefinitionsInTransactionsIgnored,
+        SqlInfo::SqlBatchUpdatesSupported,
+        SqlInfo::SqlSavepointsSupported,
+        SqlInfo::SqlNamedParametersSupported,
+        SqlInfo::SqlLocatorsUpdateCopy,
+        SqlInfo::SqlStoredFunctionsUsingCallSyntaxSupported,
+    ] {
+        info.append(name, false);
+    }
+    for name in [
+        SqlInfo::SqlKeywords,
+        SqlInfo::SqlNumericFunctions,
+        SqlInfo::SqlStringFunctions,
+        SqlInfo::SqlSystemFunctions,
+        SqlInfo::SqlDatetimeFunctions,
+    ] {
+        info.append(name, Vec::<String>::new());
+    }
+    // Sets of features, as bits: none of these.
+    for name in [
+        SqlInfo::SqlSupportedGrammar,
+        SqlInfo::SqlAnsi92SupportedLevel,
+        SqlInfo::SqlSchemasSupportedActions,
+        SqlInfo::SqlCatalogsSupportedActions,
+        SqlInfo::SqlSupportedPositionedCommands,
+    ] {
+        info.append(name, 0_i32);
+    }
+    // Zero states no limit.
+    for name in [
+        SqlInfo::SqlMaxBinaryLiteralLength,
+        SqlInfo::SqlMaxCharLiteralLength,
+        SqlInfo::SqlMaxColumnNameLength,
+        SqlInfo::SqlMaxColumnsInGroupBy,
+        SqlInfo::SqlMaxColumnsInIndex,
+        SqlInfo::SqlMaxColumnsInOrderBy,
+        SqlInfo::SqlMaxColumnsInSelect,
+        SqlInfo::SqlMaxColumnsInTable,
+        SqlInfo::SqlMaxConnections,
+        SqlInfo::SqlMaxCursorNameLength,
+        SqlInfo::SqlMaxIndexLength,
+        SqlInfo::SqlDbSchemaNameLength,
+        SqlInfo::SqlMaxProcedureNameLength,
+        SqlInfo::SqlMaxCatalogNameLength,
+        SqlInfo::SqlMaxRowSize,
+        SqlInfo::SqlMaxStatementLength,
+        SqlInfo::SqlMaxStatements,
+        SqlInfo::SqlMaxTableNameLength,
+        SqlInfo::SqlMaxTablesInSelect,
+        SqlInfo::SqlMaxUsernameLength,
+    ] {
+        info.append(name, 0_i64);
+    }
+    info.append(SqlInfo::SqlExtraNameCharacters, "");
+    info.append(SqlInfo::SqlSchemaTerm, "schema");
+    info.append(SqlInfo::SqlProcedureTerm, "procedure");
+    info.append(SqlInfo::SqlCatalogTerm, "catalog");
+    info.append(SqlInfo::SqlSupportsConvert, BTreeMap::<i32, Vec<i32>>::new());
+    info.append(SqlInfo::SqlOuterJoinsSupportLevel, 2_i32); // Full.
+    info.append(SqlInfo::SqlSupportedGroupBy, 0b11_i32); // Also by columns that are not selected.
+    info.append(SqlInfo::SqlSupportedSubqueries, 0b111_i32); // In comparisons, EXISTS and IN.
+    info.append(SqlInfo::SqlSupportedUnions, 0b11_i32); // With and without ALL.
+    info.append(SqlInfo::SqlSupportedResultSetTypes, 0b10_i32); // Forward only.
+    info.append(SqlInfo::SqlSupportedTransactionsIsolationLevels, 0b1_i32); // No transactions.
+    // The specification has 32 bits here, but the driver casts it to a `Long`.
+    info.append(SqlInfo::SqlDefaultTransactionIsolation, 0_i64);
 }
 
 fn types() -> arrow_flight::error::Result<XdbcTypeInfoData> {
