@@ -104,6 +104,12 @@ def test_a_prepared_query_has_columns_or_jdbc_takes_it_for_an_update(client, que
     assert columns.names[0] == ("value" if "promql" in query else "a")
 
 
+@pytest.mark.parametrize("name", ["CommandStatementSubstraitPlan", "CommandOfTheFuture"])
+def test_a_command_that_is_not_offered_is_unimplemented(client, name):
+    with pytest.raises(pa.ArrowNotImplementedError, match="not supported"):
+        client.get_flight_info(flight.FlightDescriptor.for_command(sql_message(name)))
+
+
 def test_adbc_browses_the_catalogue(connection):
     assert connection.adbc_get_info()["vendor_name"] == "Luciola"
     assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]

@@ -49,6 +49,9 @@ impl Flight {
             (Some(Command::CommandPreparedStatementQuery(prepared)), _) => {
                 self.prepared(&workspace, &prepared.prepared_statement_handle)?
             }
+            (Some(other @ (Command::CommandStatementSubstraitPlan(_) | Command::Unknown(_))), _) => {
+                return Err(ApiError::Unsupported(format!("{} is not supported", other.type_url())));
+            }
             (Some(other), _) => {
                 let (schema, ticket) = (catalog::schema(other)?, descriptor.cmd.clone());
                 return announce(descriptor, &schema, ticket, &[]);
