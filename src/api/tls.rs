@@ -22,7 +22,7 @@ impl Tls {
             chain.ok().filter(|chain| !chain.is_empty()).ok_or("cert_file holds no PEM certificate")?;
         let private =
             PrivateKeyDer::from_pem_slice(&key).map_err(|_| "key_file holds no unencrypted PEM key")?;
-        let config = ServerConfig::builder_with_provider(Arc::new(crate::cluster::cryptography()))
+        let config = ServerConfig::builder_with_provider(Arc::new(crate::collect::cryptography()))
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, private));
         let config = config.map_err(|error| format!("key_file does not go with cert_file: {error}"))?;

@@ -27,7 +27,6 @@ pub use self::members::{Member, Members};
 use self::replicas::{Heard, Replicas};
 pub use self::replicas::{REPLICA_LABELS, as_history};
 pub use self::scrapers::{Scrapers, Writer};
-pub use crate::collect::cryptography;
 use crate::model::{WorkspaceId, WriteBatch};
 use crate::promql::Executor;
 use crate::storage::{NodeId, Result, Store, Workspace};

@@ -78,7 +78,7 @@ pub struct Attach {
     pub namespace: bool,
 }
 
-pub const ROLES: [(&str, Role); 6] = [
+const ROLES: [(&str, Role); 6] = [
     ("node", Role::Node),
     ("pod", Role::Pod),
     ("service", Role::Service),

@@ -85,7 +85,7 @@ pub fn tls_version(node: &Node) -> Result<TlsVersion> {
     one_of(node, &TLS_VERSIONS)
 }
 
-pub fn header_name(name: &str, line: usize) -> Result<HeaderName> {
+fn header_name(name: &str, line: usize) -> Result<HeaderName> {
     let parsed = HeaderName::try_from(name).ok().filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
     parsed.ok_or_else(|| Fault::at(line, format!("{} is not a header that may be set", shown(name))))
 }
