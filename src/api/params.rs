@@ -1,6 +1,9 @@
 //! Parameters from the URL and a posted form, read as Prometheus reads them.
 
-use axum::extract::{FromRequest, Request};
+use std::collections::HashMap;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Path, Request};
 use axum::http::{HeaderMap, HeaderName, Method, header};
 
 use super::body;
@@ -50,6 +53,14 @@ pub fn header_text(headers: &HeaderMap, name: HeaderName) -> std::borrow::Cow<'_
     headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
 }
 
+/// What a route captured of the path, which may hold a `{workspace}` too.
+pub type Captures = Path<HashMap<String, String>>;
+
+/// The route's `{name}`.
+pub fn name_in(Path(mut captures): Captures) -> String {
+    captures.remove("name").unwrap_or_default()
+}
+
 impl Params {
     pub fn text(&self, name: &str) -> &str {
         self.0.iter().find(|pair| pair.0 == name).map_or("", |pair| &pair.1)
@@ -93,6 +104,15 @@ impl Params {
 
     pub fn duration(&self, name: &str) -> Result<Interval> {
         read_duration(self.text(name)).map_err(|cause| ApiError::parameter(name, cause))
+    }
+
+    pub fn optional_duration(&self, name: &str) -> Result<Option<Interval>> {
+        self.has(name).then(|| self.duration(name)).transpose()
+    }
+
+    /// A negative one counts as zero.
+    pub fn timeout(&self) -> Result<Option<Duration>> {
+        Ok(self.optional_duration("timeout")?.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64)))
     }
 
     /// Every `match[]`, including any that would select all series.

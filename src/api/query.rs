@@ -1,7 +1,6 @@
 //! The routes that take a PromQL query.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::response::Response;
@@ -71,12 +70,11 @@ async fn run(
 }
 
 fn query(params: &Params, evaluation: Evaluation) -> Result<Query> {
-    let optional = |name| params.has(name).then(|| params.duration(name)).transpose();
     Ok(Query {
         text: params.text("query").to_owned(),
         evaluation,
-        lookback: optional("lookback_delta")?.filter(|lookback| lookback.0 > 0),
-        timeout: optional("timeout")?.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64)),
+        lookback: params.optional_duration("lookback_delta")?.filter(|lookback| lookback.0 > 0),
+        timeout: params.timeout()?,
     })
 }
 

@@ -1,11 +1,10 @@
 //! The routes of rules and alerts, and the ruler's way to the write path and to other nodes.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use bytes::Bytes;
@@ -17,7 +16,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::error::{ApiError, Result};
-use super::params::Params;
+use super::params::{Captures, Params, name_in};
 use super::reply::success;
 use super::scope::Scope;
 use super::{App, body, write};
@@ -236,12 +235,6 @@ pub async fn graph(params: Params) -> Redirect {
     let mut query = form_urlencoded::Serializer::new(String::new());
     query.extend_pairs(pairs.iter().filter(|pair| !pair.1.is_empty()));
     Redirect::temporary(&format!("./#/explore?{}", query.finish()))
-}
-
-type Captures = Path<HashMap<String, String>>;
-
-fn name_in(Path(mut captures): Captures) -> String {
-    captures.remove("name").unwrap_or_default()
 }
 
 pub async fn list_files(Scope(workspace): Scope) -> Result<Response> {

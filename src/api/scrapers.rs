@@ -1,10 +1,9 @@
 //! Targets, the scrapers that admins manage, and the way of scraped samples into the write path.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use serde_json::json;
 
 use super::access::Role;
 use super::error::{ApiError, Result};
-use super::params::Params;
+use super::params::{Captures, Params, name_in};
 use super::reply::{Envelope, success};
 use super::scope::Scope;
 use super::{App, body, write};
@@ -25,8 +24,6 @@ use crate::storage::{self, StorageError};
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// Scrapes that wait for the store get one part in this many of the memory budget.
 const BUDGET_SHARE: usize = 16;
-
-type Captures = Path<HashMap<String, String>>;
 
 struct WritePath(Weak<App>);
 
@@ -90,14 +87,11 @@ pub async fn list(State(app): State<Arc<App>>, Scope(workspace): Scope) -> Resul
 pub async fn put(
     State(app): State<Arc<App>>,
     Scope(workspace): Scope,
-    Path(mut captures): Captures,
+    captures: Captures,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let (name, is_trusted) = (
-        captures.remove("name").unwrap_or_default(),
-        app.access.authenticate(&headers)?.allow(None, Role::Admin),
-    );
+    let (name, is_trusted) = (name_in(captures), app.access.authenticate(&headers)?.allow(None, Role::Admin));
     let body = body::read(body, MAX_CONFIG_BYTES, |_| Ok(())).await?;
     let checking =
         tokio::task::spawn_blocking(move || (Config::posted(&name, &body, is_trusted), name, body));
@@ -115,9 +109,9 @@ pub async fn put(
 pub async fn delete(
     State(app): State<Arc<App>>,
     Scope(workspace): Scope,
-    Path(mut captures): Captures,
+    captures: Captures,
 ) -> Result<StatusCode> {
-    let (name, scrapers) = (captures.remove("name").unwrap_or_default(), app.cluster.scrapers()?.clone());
+    let (name, scrapers) = (name_in(captures), app.cluster.scrapers()?.clone());
     tokio::spawn(async move { scrapers.delete(&workspace, &name).await }).await??;
     Ok(StatusCode::NO_CONTENT)
 }

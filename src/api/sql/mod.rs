@@ -3,12 +3,10 @@
 mod formats;
 mod text;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,7 +14,7 @@ use serde_json::json;
 
 use super::caller::Caller;
 use super::error::{ApiError, Result};
-use super::params::Params;
+use super::params::{Captures, Params, name_in};
 use super::reply::success;
 use super::scope::Scope;
 use super::{App, body};
@@ -33,8 +31,7 @@ pub async fn query(
 ) -> Result<Response> {
     let format =
         Format::named(params.text("format")).map_err(|cause| ApiError::parameter("format", cause))?;
-    let timeout = params.has("timeout").then(|| params.duration("timeout")).transpose()?;
-    let timeout = timeout.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64));
+    let timeout = params.timeout()?;
     let statement = Statement::new(params.text("query"));
     let (limit, with_stats) = (params.limit()?, params.has("stats"));
     let listed = app.running.add(&workspace, caller, "sql", &statement.text);
@@ -67,23 +64,21 @@ pub async fn query(
     Ok(response)
 }
 
-type Captures = Path<HashMap<String, String>>;
-
 pub async fn put_table(
     State(app): State<Arc<App>>,
     Scope(workspace): Scope,
-    Path(mut captures): Captures,
+    captures: Captures,
     file: Body,
 ) -> Result<Response> {
-    let name = captures.remove("name").unwrap_or_default();
+    let name = name_in(captures);
     let file = body::read(file, MAX_UPLOAD_BYTES, |_| Ok(())).await?;
     let put = move |catalog: Catalog| async move { catalog.put_table(&name, file.into()).await };
     let table = app.sql.ask(workspace, None, put).await?;
     Ok(success(json!({"columns": text::columns(table.schema_ref()), "rows": table.num_rows()})))
 }
 
-pub async fn delete_table(Scope(workspace): Scope, Path(mut captures): Captures) -> Result<StatusCode> {
-    let name = captures.remove("name").unwrap_or_default();
+pub async fn delete_table(Scope(workspace): Scope, captures: Captures) -> Result<StatusCode> {
+    let name = name_in(captures);
     match Uploads(workspace.blobs()).delete(&name).await? {
         true => Ok(StatusCode::NO_CONTENT),
         false => Err(ApiError::NotFound(format!("no table called {name:?} was loaded"))),
