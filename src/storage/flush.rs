@@ -62,32 +62,32 @@ async fn write(
     order: &SeriesOrder,
     head: &Arc<Head>,
 ) -> Result<Vec<Part>> {
-    let (mut writer, order, samples) = {
+    let (mut writer, sorted, samples) = {
         let data = head.data.read();
         let mut jobs = JobSizes::new(label);
         jobs.add(&data.index, |series| data.weight(series));
         let range = data.whole_range();
         let days = (range.max.day().0 - range.min.day().0).max(0) as u64 + 1;
-        let order = sorted_series(&data, order);
-        (RunWriter::new(objects.clone(), jobs, days), order, data.sample_count())
+        let sorted = sorted_series(&data, order);
+        (RunWriter::new(objects.clone(), jobs, days), sorted, data.sample_count())
     };
     let mut builder = LabelsBuilder::default();
-    for order in order.chunks(4096) {
+    for ids in sorted.chunks(4096) {
         let mut selection = SelectionBuilder::default();
         let origin = selection.add_origin(Origin::Head(head.clone()));
-        (0..).zip(order).for_each(|(number, &series)| selection.add(number, Piece { origin, series }, 0));
+        (0..).zip(ids).for_each(|(number, &series)| selection.add(number, Piece { origin, series }, 0));
         let selection = selection.finish(objects.clone(), TimeRange::ALL, Streams::All);
-        let mut scan = Scan::new(Arc::new(selection), 0..order.len() as u32);
+        let mut scan = Scan::new(Arc::new(selection), 0..ids.len() as u32);
         while let Some((number, series)) = scan.next().await? {
             let labels = {
                 let index = &head.data.read().index;
-                index.labels(index.pairs_of(order[number as usize]), &mut builder).to_labels()
+                index.labels(index.pairs_of(ids[number as usize]), &mut builder).to_labels()
             };
             writer.add(&labels, series).await?;
         }
     }
     let added = writer.finish().await?;
-    tracing::debug!(samples, series = order.len(), parts = added.len(), "flushed the head");
+    tracing::debug!(samples, series = sorted.len(), parts = added.len(), "flushed the head");
     Ok(added)
 }
 
