@@ -1,9 +1,9 @@
 //! Luciola is a metrics database for GPU training fleets.
 //!
-//! A sample arrives through `api`, is checked by `ingest`, and is logged, held and flushed to
-//! Parquet by `storage`. `promql` plans a query over it into DataFusion operators. Each module
-//! calls only those after it in this order: `cli`, `api`, `cluster`, `collect`, `sql` and `rules`,
-//! `promql` and `ingest`, `storage` and `tsdb`, `model`.
+//! A sample arrives through `api`, is checked by `ingest`, is sent to its node by `cluster`, and is
+//! logged, held and flushed to Parquet by `storage`. `promql` and `sql` plan queries over it into
+//! DataFusion operators. Each module calls only those after it in this order: `cli`, `api`,
+//! `cluster`, `collect`, `sql` and `rules`, `promql` and `ingest`, `storage` and `tsdb`, `model`.
 //!
 //! The product is the `luciola` binary: this library offers nothing but its entry point.
 

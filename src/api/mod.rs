@@ -1,5 +1,5 @@
-//! The HTTP interface: routes, parameters, Prometheus' reply shapes, and the statuses of errors.
-//! It may call `cluster`, `sql`, `promql`, `ingest`, `storage` and `model`.
+//! The HTTP and Flight interfaces: routes, tokens, parameters, Prometheus' reply shapes, and the
+//! statuses of errors. It may call every other module but `cli`.
 //!
 //! The threads that serve sockets do no work that grows with a request: queries go to the engine,
 //! other reads to `readers`, and decoding and long replies to blocking threads. When a client hangs

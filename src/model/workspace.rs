@@ -1,3 +1,5 @@
+//! Which workspace a request or a stored object belongs to.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,5 @@
+//! Why the store failed or refused, and whether a retry can help.
+
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,7 @@ pub enum StorageError {
     /// Worth a retry: overload, a full disk, shutdown.
     #[error("{0}")]
     Unavailable(String),
-    /// A limit refused part of a write; the rest was stored.
+    /// A limit refused a read, or part of a write whose rest was stored.
     #[error("{0}")]
     Limit(String),
     #[error("{object} is damaged: {cause}")]

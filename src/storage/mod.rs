@@ -2,7 +2,7 @@
 //! that reads them all as one. It calls only `model`.
 //!
 //! A write goes `commit` → `log` → `head`. `flush` turns a head into `part`s and `compaction` merges
-//! them, each through the `catalog`. A read goes `snapshot` → `selection` → `scan`.
+//! them, each through the `catalog`. A read goes `snapshot` → `select` → `selection` → `scan`.
 //!
 //! On a bucket, many processes share the catalog and each writes a log of its own. Reads take in the
 //! others' heads through `peers`, and `adoption` saves the log of a process that is gone.

@@ -1,5 +1,5 @@
-//! PromQL as text: it reads a query into a checked tree, and prints one back. It may call `model`
-//! and the signatures in `functions`.
+//! PromQL as text: it reads a query into a checked tree, and prints one back. It may call `model`,
+//! `features` and the signatures in `functions`.
 
 mod ast;
 mod check;

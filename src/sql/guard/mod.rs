@@ -2,7 +2,8 @@
 //!
 //! DataFusion's pool counts what sorts, joins and aggregates hold. It does not count the plan, the
 //! batches in flight, or what a window holds. `syntax` bounds the first, `width` the second and
-//! `window` the third. `spill` keeps room in the pool, and `joins` lets a query end on time.
+//! `window` the third. `spill` keeps room in the pool, `collections` bounds what `string_agg` and `array_agg`
+//! yield, and `joins` lets a query end on time.
 
 mod collections;
 mod joins;

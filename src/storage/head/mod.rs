@@ -1,4 +1,4 @@
-//! The samples of one log segment, in memory until they are flushed.
+//! The samples of one stretch of the log, in memory until they are flushed.
 
 pub mod stream;
 
