@@ -9,18 +9,23 @@ pub fn tagged(tag: usize, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     [&[tag as u8], bytes.as_ref()].concat()
 }
 
-/// `words` are worth inserting whole.
-pub fn fuzz(examples: &[Vec<u8>], words: &[&str], target: Target) {
-    const MUTANTS: usize = 20_000;
+/// `words` are worth inserting whole. Returns how many mutants of each example were taken: too few
+/// would test little but the first checks.
+#[must_use]
+pub fn fuzz(examples: &[Vec<u8>], words: &[&str], target: Target) -> Vec<usize> {
+    const MUTANTS: usize = 24_000;
     assert!(examples.iter().all(|example| target(example)), "an example is refused");
     #[cfg(fuzzing)]
     guided::run(examples, words, target);
     let extremes: [&[u8]; 2] = [b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", b"\xff\xff\xff\xff\x0f"];
     let words: Vec<_> = words.iter().map(|word| word.as_bytes()).chain(extremes).collect();
     let mut random = fastrand::Rng::with_seed(1);
-    let mutants = examples.iter().cycle().take(MUTANTS).map(|example| mutate(example, &words, &mut random));
-    let taken = mutants.filter(|mutant| target(mutant)).count();
-    assert!((MUTANTS / 50..MUTANTS).contains(&taken), "{taken} mutants were taken, which tests little");
+    let each = MUTANTS.div_ceil(examples.len());
+    let try_mutants =
+        |example: &Vec<u8>| (0..each).filter(|_| target(&mutate(example, &words, &mut random))).count();
+    let taken: Vec<_> = examples.iter().map(try_mutants).collect();
+    assert!(taken.iter().any(|&taken| taken < each), "no mutant was refused");
+    taken
 }
 
 fn mutate(example: &[u8], words: &[&[u8]], random: &mut fastrand::Rng) -> Vec<u8> {

@@ -93,7 +93,7 @@ mod tests {
             Metadata { family: "m".into(), kind: "gauge".into(), help: "h".into(), unit: "".into() };
         encode(&mut example, &head, 0, &[(id, series)], &[metadata]);
 
-        crate::fuzzing::fuzz(&[example], &[], |record| {
+        let taken = crate::fuzzing::fuzz(&[example], &[], |record| {
             let mut head = HeadData::default();
             let is_taken = replay(record, &mut head).is_some();
             let mut count = 0;
@@ -106,5 +106,6 @@ mod tests {
             assert_eq!(count, head.sample_count());
             is_taken
         });
+        assert!(taken[0] > 480, "{taken:?}");
     }
 }

@@ -47,13 +47,18 @@ fn fuzz_tsdb_blocks() {
         tagged(5, [0x85, 1, 0, 0]),
         tagged(6, r#"{"minTime": 1, "maxTime": 9, "thanos": {"labels": {"a": "b"}}}"#),
     ]);
-    fuzz(&examples, &["\0\0"], read_any);
+    let taken = fuzz(&examples, &["\0\0"], read_any);
+    assert!(taken.iter().sum::<usize>() > 1200, "{taken:?}");
 }
 
 #[test]
 fn a_record_with_a_wrong_checksum_is_refused() {
-    let mut record = summed(&[], &[1, 0, 0]);
-    assert!(block::read_chunk(&record).is_ok());
-    record[0] ^= 1;
-    assert!(block::read_chunk(&record).is_err());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..10_000 {
+        let mut record = summed(&[], &Vec::from_iter((0..random.usize(1..50)).map(|_| random.u8(..))));
+        assert!(block::read_chunk(&record).is_ok());
+        let at = random.usize(..record.len());
+        record[at] ^= 1 << random.u8(..8);
+        assert!(block::read_chunk(&record).is_err());
+    }
 }

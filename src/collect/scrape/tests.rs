@@ -142,9 +142,9 @@ fn fuzz_scrapes() {
     for batch in examples.iter().map(|example| read(example).unwrap()) {
         assert!(batch.series().any(|series| matches!(series.extras, [Extra::Histogram(..)])));
     }
-    fuzz(&examples, &["summary", "quantile", "_sum", "_created", "NaN", "-", "e300"], |input| {
-        read(input).is_some()
-    });
+    let words = ["summary", "quantile", "_sum", "_created", "NaN", "-", "e300"];
+    let taken = fuzz(&examples, &words, |input| read(input).is_some());
+    assert!(taken.iter().all(|&taken| taken > 200), "{taken:?}");
 }
 
 #[test]

@@ -76,11 +76,12 @@ fn fuzz_write_bodies() {
         tagged(4, exposition::TEXT),
         tagged(5, exposition::OPEN_METRICS),
     ];
-    fuzz(&examples, &["2147483647", "-", "e300", "\\", "é"], |input| {
+    let taken = fuzz(&examples, &["2147483647", "-", "e300", "\\", "é"], |input| {
         input.split_first().is_some_and(|(&format, body)| {
             try_decode(FORMATS[usize::from(format) % FORMATS.len()], body).inspect(assert_sound).is_ok()
         })
     });
+    assert!(taken.iter().all(|&taken| taken > 100), "{taken:?}");
 }
 
 fn assert_sound(decoded: &Decoded) {
@@ -92,6 +93,6 @@ fn assert_sound(decoded: &Decoded) {
         held += series.floats.len()
             + series.extras.iter().filter(|extra| !matches!(extra, Extra::Start { .. })).count();
     }
-    let Written { samples, histograms, exemplars } = decoded.written;
+    let Counts { samples, histograms, exemplars } = decoded.written;
     assert_eq!(held as u64, samples + histograms + exemplars);
 }

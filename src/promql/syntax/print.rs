@@ -1,11 +1,12 @@
-//! A tree as text, on one line or laid out, character for character as Prometheus prints it.
+//! A tree as text, on one line or laid out, character for character as Prometheus prints it. Only where
+//! its text for an offset would read back as another query are parentheses added.
 
 use std::fmt::{self, Display, Formatter};
 
 use super::duration::Term;
 use super::{
-    Aggregation, At, Binary, Cardinality, DurationExpr, Edges, Expr, ExprKind, Number, Selector, Shift,
-    Subquery,
+    Aggregation, At, Binary, BinaryOp, Cardinality, DurationExpr, Edges, Expr, ExprKind, Number, Selector,
+    Shift, Subquery,
 };
 use crate::model::Interval;
 use crate::model::text::{format_float, format_float_compact, is_plain_label_name, quote};
@@ -20,7 +21,8 @@ impl Display for Expr {
             ExprKind::Range(range) => f.write_str(&selector_text(&range.selector, Some(&range.range))),
             ExprKind::Subquery(subquery) => write!(f, "{}{}", subquery.expr, subquery_suffix(subquery)),
             ExprKind::Binary(binary) => {
-                write!(f, "{} {} {}", binary.left, operator_text(binary), binary.right)
+                let (open, close) = around_left(binary);
+                write!(f, "{open}{}{close} {} {}", binary.left, operator_text(binary), binary.right)
             }
             ExprKind::Unary { negative, operand } => write!(f, "{}{operand}", sign(*negative)),
             ExprKind::Call(_) | ExprKind::Aggregation(_) | ExprKind::Paren(_) => {
@@ -117,10 +119,37 @@ fn shift_text(shift: &Shift) -> (String, String) {
         At::Start => " @ start()".to_owned(),
         At::End => " @ end()".to_owned(),
     });
-    (
-        at.unwrap_or_default(),
-        shift.offset.as_ref().map(|offset| format!(" offset {offset}")).unwrap_or_default(),
-    )
+    let offset = shift.offset.as_ref().map(|offset| format!(" offset {}", offset_text(offset)));
+    (at.unwrap_or_default(), offset.unwrap_or_default())
+}
+
+fn offset_text(offset: &DurationExpr) -> String {
+    let (text, mut term) = (offset.to_string(), &offset.term);
+    while let Term::Negated(inner) = term {
+        term = &inner.term;
+    }
+    if matches!(term, Term::Arithmetic(..)) && !takes_arithmetic(&text) { format!("({text})") } else { text }
+}
+
+/// Whether the parser reads on past the first term of an offset that begins like this.
+fn takes_arithmetic(offset: &str) -> bool {
+    offset.starts_with('(') || offset.starts_with("--")
+}
+
+/// Keeps an operator from being read as part of an offset that ends its left operand.
+fn around_left(binary: &Binary) -> (&'static str, &'static str) {
+    use BinaryOp::{Add, Div, Mod, Mul, Pow, Sub};
+    let mut last = &binary.left;
+    let offset = loop {
+        match &last.kind {
+            ExprKind::Binary(binary) => last = &binary.right,
+            ExprKind::Unary { operand, .. } => last = operand,
+            ExprKind::Selector(selector) => break selector.shift.offset.as_ref(),
+            _ => break None,
+        }
+    };
+    let is_open = offset.is_some_and(|offset| takes_arithmetic(&offset_text(offset)));
+    if is_open && matches!(binary.op, Add | Sub | Mul | Div | Mod | Pow) { ("(", ")") } else { ("", "") }
 }
 
 fn subquery_suffix(subquery: &Subquery) -> String {
@@ -198,8 +227,10 @@ fn split(expr: &Expr, level: usize, indent: &str, out: &mut String) -> bool {
             out.push_str(&subquery_suffix(subquery));
         }
         ExprKind::Binary(binary) => {
+            let (open, close) = around_left(binary);
+            out.push_str(open);
             any_long = lay_out(&binary.left, level + 1, out);
-            out.extend(["\n", indent, &operator_text(binary), "\n"]);
+            out.extend([close, "\n", indent, &operator_text(binary), "\n"]);
             any_long |= lay_out(&binary.right, level + 1, out);
         }
         ExprKind::Unary { negative, operand } => {

@@ -23,6 +23,11 @@ const VALID: &[(&str, &str)] = &[
         "increase(x[5m] anchored offset 1m) + x @ 1.000 smoothed",
     ),
     ("x[max_of(step(),5s)*2+((1m)):-(-range())]", "x[max_of(step(), 5s) * 2 + (1m):-(-range())]"),
+    ("x offset + -58 + 100", "x offset (-58 + 100)"),
+    ("x offset + -step() ^ 2", "x offset (-step() ^ 2)"),
+    ("x offset (1m) + 2", "x offset (1m) + 2"),
+    ("x offset +(1m) + y", "(x offset (1m)) + y"),
+    ("y * -x offset (1m) @ 5 - 2 > 1", "(y * -x @ 5.000 offset (1m)) - 2 > 1"),
     ("topk(3,info(x,{}))", "topk(3, info(x, {}))"),
     (r#"label_join(x,"a",",","b","c")"#, r#"label_join(x, "a", ",", "b", "c")"#),
 ];
@@ -173,7 +178,7 @@ fn length_and_regex_memory_are_limited() {
 fn fuzz_promql() {
     let examples: Vec<_> = VALID.iter().flat_map(|&(text, printed)| [text.into(), printed.into()]).collect();
     let words = r#"( ) [ ] { } , : " ' ` \ # é - ^ 0 1e9 5m . _ @ =~ or by bool offset step() sum"#;
-    crate::fuzzing::fuzz(&examples, &words.split(' ').collect::<Vec<_>>(), |input| {
+    let taken = crate::fuzzing::fuzz(&examples, &words.split(' ').collect::<Vec<_>>(), |input| {
         let text = String::from_utf8_lossy(input);
         let Ok(expr) = parse(&text, Features::ALL) else { return false };
         let printed = expr.to_string();
@@ -184,4 +189,5 @@ fn fuzz_promql() {
         }
         true
     });
+    assert!(taken.iter().sum::<usize>() > 2400, "{taken:?}");
 }

@@ -35,5 +35,6 @@ fn fuzz_catalog_entries() {
     };
     let examples = [lines(stored.collect()), lines(changes.map(Entry::from).into())];
     let words = ["open_log", "owner", "sweep", "before", "elect", "configure", "release", "=~", "-", "9"];
-    crate::fuzzing::fuzz(&examples, &words, follow_lines);
+    let taken = crate::fuzzing::fuzz(&examples, &words, follow_lines);
+    assert!(taken.iter().sum::<usize>() > 480, "{taken:?}");
 }
