@@ -19,6 +19,7 @@ mod promql_table;
 mod pushdown;
 mod scan;
 mod session;
+mod show;
 mod table_functions;
 #[cfg(test)]
 mod tests;

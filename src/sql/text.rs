@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use super::error::{Result, SqlError, closest};
-use super::{distinct, guard};
+use super::{distinct, guard, show};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_NESTING: usize = 50;
@@ -37,6 +37,7 @@ impl Text {
             SqlError::at(Some(error.location), format!("{}; is a closing quote missing?", error.message))
         })?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        show::spell_out(&mut tokens);
         let mut tokens = distinct::as_operators(tokens);
         let (mut marks, mut parameter_count) = (0, 0);
         for TokenWithSpan { token, span } in &mut tokens {

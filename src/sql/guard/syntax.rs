@@ -115,11 +115,9 @@ impl Visitor for Walk {
 
     fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<SqlError> {
         match statement {
-            Statement::Query(_)
-            | Statement::Explain { .. }
-            | Statement::ExplainTable { .. }
-            | Statement::ShowTables { .. }
-            | Statement::ShowColumns { .. } => ControlFlow::Continue(()),
+            Statement::Query(_) | Statement::Explain { .. } | Statement::ExplainTable { .. } => {
+                ControlFlow::Continue(())
+            }
             _ => self.refuse(NO_WRITING),
         }
     }
