@@ -16,7 +16,6 @@ SELECT present.step_time AS time, team, training_job,
   sum(bytes) FILTER (WHERE way = 'sent') / date_part('epoch', $step) AS sent,
   sum(bytes) FILTER (WHERE way = 'received') / date_part('epoch', $step) AS received
 FROM present JOIN traffic ON traffic.node = present.node AND traffic.step_time = present.step_time
+WHERE present.step_time >= $start AND present.step_time + $step <= least($end, now())
 GROUP BY present.step_time, team, training_job
--- As a WHERE, this would sink below the aggregates, and be tested on every sample.
-HAVING min(present.step_time) >= $start AND min(present.step_time) + $step <= least($end, now())
 ORDER BY time, team, training_job

@@ -1,5 +1,5 @@
-//! Moves an aggregate into the scan beneath it, where it groups by labels and buckets of time. The
-//! scan then yields summaries in place of samples, and the aggregate merges those.
+//! Moves an aggregate into the scan beneath it, where it groups and filters by labels and buckets of
+//! time. The scan then yields summaries in place of samples, and the aggregate merges those.
 
 use std::sync::Arc;
 
@@ -72,9 +72,10 @@ fn summarise(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
     if groups.iter().any(|expr| expr.is_volatile() || matches!(expr, Expr::GroupingSet(_))) {
         return None;
     }
+    let conditions = groups.split_off(aggregate.group_expr.len() + aggregate.aggr_expr.len());
     let calls = groups.split_off(aggregate.group_expr.len());
     let mut summary = Summary { table, buckets: None, statistics: vec![] };
-    groups.iter().try_for_each(|group| summary.group_by(group))?;
+    groups.iter().chain(&conditions).try_for_each(|key| summary.group_by(key))?;
     let results = calls.iter().map(|call| summary.merge(call)).collect::<Option<_>>()?;
 
     let Summary { table, buckets, statistics } = summary;
@@ -82,7 +83,8 @@ fn summarise(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
     columns.push(("time".to_owned(), Column::Start));
     columns.extend(statistics);
     let source = provider_as_source(Arc::new(table.reshaped(Shape::Summary(buckets), columns)));
-    let input = LogicalPlanBuilder::scan(scan.table_name.clone(), source, None).and_then(|scan| scan.build());
+    let input = LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)
+        .and_then(|scan| conditions.into_iter().try_fold(scan, LogicalPlanBuilder::filter)?.build());
     Some(input.and_then(|input| {
         let qualify = |expr| datafusion::logical_expr::expr_rewriter::normalize_col(expr, &input);
         let groups =
@@ -92,7 +94,8 @@ fn summarise(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
     }))
 }
 
-/// The scan under any projections, and `exprs` in terms of its own columns, unqualified.
+/// The scan under any projections and filters. With it come `exprs` and then the filters' conditions,
+/// in terms of its own columns, unqualified.
 fn inline(plan: &LogicalPlan, exprs: Vec<Expr>) -> Option<(&TableScan, Vec<Expr>)> {
     let (input, sources) = match plan {
         LogicalPlan::TableScan(scan) => {
@@ -100,6 +103,9 @@ fn inline(plan: &LogicalPlan, exprs: Vec<Expr>) -> Option<(&TableScan, Vec<Expr>
                 scan,
                 exprs.into_iter().map(|e| unnormalize_col(e.unalias_nested().data)).collect(),
             ));
+        }
+        LogicalPlan::Filter(filter) => {
+            return inline(&filter.input, [exprs, vec![filter.predicate.clone()]].concat());
         }
         LogicalPlan::Projection(projection) => (&projection.input, projection.expr.clone()),
         LogicalPlan::SubqueryAlias(alias) => {

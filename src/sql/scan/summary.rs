@@ -216,26 +216,42 @@ fn fold_floats(
         let run = run.start.max(first)..run.end;
         let (values, terms, inside) = (&values[run.clone()], &terms[run], bounds.unwrap_or(Bounds::ALL));
         let count = match bounds {
-            Some(bounds) => values.iter().map(|&value| usize::from(bounds.contains(value))).sum(),
+            Some(bounds) => fold_kept(values, terms, bounds, 0, |count, _| count + 1),
             None => values.len(),
         };
-        let pairs = values.iter().zip(terms).map(|(&value, &term)| (inside.contains(value), term));
         out.push(match fold {
             _ if count == 0 => NULL,
             Fold::Count => count as f64,
             Fold::Sum if count == values.len() => {
                 let (chunks, rest) = terms.as_chunks::<LANES>();
                 let mut sums = [0.0; LANES];
-                chunks.iter().for_each(|chunk| (0..LANES).for_each(|lane| sums[lane] += chunk[lane]));
+                for chunk in chunks {
+                    for lane in 0..LANES {
+                        sums[lane] += chunk[lane];
+                    }
+                }
                 sums.iter().chain(rest).sum()
             }
-            Fold::Sum => pairs.map(|(kept, term)| if kept { term } else { 0.0 }).sum(),
-            Fold::Min => {
-                unrank(pairs.fold(i64::MAX, |m, (kept, term)| if kept { m.min(rank(term)) } else { m }))
-            }
-            Fold::Max => {
-                unrank(pairs.fold(i64::MIN, |m, (kept, term)| if kept { m.max(rank(term)) } else { m }))
-            }
+            Fold::Sum => fold_kept(values, terms, inside, 0.0, |sum, term| sum + term),
+            Fold::Min => unrank(fold_kept(values, terms, inside, i64::MAX, |min, term| min.min(rank(term)))),
+            Fold::Max => unrank(fold_kept(values, terms, inside, i64::MIN, |max, term| max.max(rank(term)))),
         });
     }
+}
+
+/// A plain loop: an iterator's own `fold` is compiled without the caller's vector instructions, and then
+/// cannot inline `add`.
+#[inline(always)]
+fn fold_kept<T: Copy>(
+    values: &[f64],
+    terms: &[f64],
+    bounds: Bounds,
+    start: T,
+    add: impl Fn(T, f64) -> T,
+) -> T {
+    let mut all = start;
+    for (&value, &term) in values.iter().zip(terms) {
+        all = if bounds.contains(value) { add(all, term) } else { all };
+    }
+    all
 }
