@@ -9,9 +9,6 @@ cluster.py WORK writes           write latency and the request bill, with 30 ms 
 cluster.py WORK costs            CPU, memory and bytes for one head's life of a million series
 """
 
-import gzip
-import os
-import runpy
 import statistics
 import subprocess
 import sys
@@ -22,36 +19,17 @@ from pathlib import Path
 from typing import Any
 
 from slow_bucket import PRICES, SlowBucket
+from yardstick import START, checked, milliseconds, queries, race_scans, sender
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
 from clusters import Site, url, wait_for_members  # type: ignore[import-not-found, unused-ignore]
 
-YARDSTICK = Path(os.environ["SHARED"]) / "yardstick"
-RACE = runpy.run_path(str(YARDSTICK / "race"))
 SELECTED, SENT = "luciola_workspace_selected_samples_total", "luciola_peer_bytes_total"
 DELAY = 0.03
-RUNS = 5
+RUNS = 9
 SECONDS_A_MONTH = 30 * 86_400
 # What 2,000 GPU nodes send: 138,000 series every 30 s, in Prometheus' requests of 2,000 samples.
 SERIES, BATCH, SCRAPE_SECONDS = 138_000, 2_000, 30
-
-
-def queries(name: str) -> list[Any]:
-    lines = (YARDSTICK / f"queries/{name}.tsv").read_text().splitlines()
-    return [RACE["Query"](*line.split("\t")) for line in lines if not line.startswith("#")]
-
-
-def checked(name: str, query: Any, node: Any) -> float:
-    """The milliseconds to an answer, which must be Prometheus' own."""
-    seconds, body = query.ask(node.url)
-    right = gzip.decompress((YARDSTICK / f"answers/{name}/{query.name}.json.gz").read_bytes())
-    if wrong := RACE["difference"](RACE["points"](body), RACE["points"](right)):
-        sys.exit(f"{query.name}: {wrong}")
-    return float(seconds * 1000)
-
-
-def milliseconds(query: Any, node: Any) -> float:
-    return float(query.ask(node.url)[0] * 1000)
 
 
 def percentages(amounts: list[float]) -> str:
@@ -60,12 +38,6 @@ def percentages(amounts: list[float]) -> str:
 
 def each(nodes: list[Any], metric: str) -> list[float]:
     return [node.metric(metric) for node in nodes]
-
-
-def send_fleet(to: str, *shape: str) -> None:
-    fleet = ["cargo", "run", "--quiet", "--release", f"--manifest-path={YARDSTICK}/fleet/Cargo.toml", "--"]
-    sender = [os.environ["FLEET"]] if "FLEET" in os.environ else fleet
-    subprocess.run([*sender, f"{to}/api/v1/write", f"--start={RACE['START']}", *shape], check=True)
 
 
 def load(site: Any, name: str, store: str) -> None:
@@ -77,7 +49,7 @@ def load(site: Any, name: str, store: str) -> None:
 def work_of(nodes: list[Any], name: str, query: Any) -> tuple[list[float], float]:
     """The samples that each node reads for a right answer, and the kilobytes between them."""
     selected, sent = each(nodes, SELECTED), sum(each(nodes, SENT))
-    checked(name, query, nodes[0])
+    checked(name, query, nodes[0].url)
     work = [after - before for after, before in zip(each(nodes, SELECTED), selected, strict=True)]
     return work, (sum(each(nodes, SENT)) - sent) / 1000
 
@@ -92,21 +64,13 @@ def shares(site: Any, name: str) -> None:
     length = int(queries(name)[0].last)
     for seconds in (length // 2, length):
         promql = f"avg by (namespace) (avg_over_time(DCGM_FI_DEV_GPU_UTIL[{seconds}s]))"
-        until = f"time < to_timestamp({RACE['START'] + seconds})"
+        until = f"time < to_timestamp({START + seconds})"
         sql = f"SELECT namespace, avg(value) FROM DCGM_FI_DEV_GPU_UTIL WHERE {until} GROUP BY 1"
         for route, text in (("query", promql), ("sql", sql)):
             selected, sent = sum(each(nodes, SELECTED)), sum(each(nodes, SENT))
-            nodes[0].api(route, query=text, time=RACE["START"] + seconds)
+            nodes[0].api(route, query=text, time=START + seconds)
             read, between = sum(each(nodes, SELECTED)) - selected, sum(each(nodes, SENT)) - sent
             print(f"mean by team, {route}: {read / 1e6:.1f} M, {between / 1000:.1f} kB")
-
-
-def spin(cores: str) -> float:
-    """The seconds that a loop takes, when one runs on each of the cores."""
-    began, loop = time.perf_counter(), [sys.executable, "-c", "sum(range(60_000_000))"]
-    for process in [subprocess.Popen(["taskset", "-c", core, *loop]) for core in cores]:
-        process.wait()
-    return time.perf_counter() - began
 
 
 def scaling(site: Any, name: str) -> None:
@@ -117,17 +81,7 @@ def scaling(site: Any, name: str) -> None:
 
     alone, pair = pinned(name, "0"), [pinned(f"{name}-twin", core) for core in "01"]
     wait_for_members(pair)
-    leads = []
-    for query in (query for query in queries(name) if query.kind == "scan"):
-        rivals = (alone, pair[0])
-        for node in rivals:
-            checked(name, query, node)
-        turns = [[milliseconds(query, node) for node in rivals] for _ in range(RUNS)]
-        one, two = map(statistics.median, zip(*turns, strict=True))
-        leads.append(one / two)
-        print(f"{query.name:16}{one:8.0f} ms{two:8.0f} ms{one / two:6.2f}x", flush=True)
-    limit = statistics.median(2 * spin("0") / spin("01") for _ in range(3))
-    print(f"geometric mean {statistics.geometric_mean(leads):.2f}x; a plain loop {limit:.2f}x")
+    race_scans(name, alone.url, pair[0].url, RUNS)
 
 
 def slowed(site: Any) -> Any:
@@ -141,9 +95,9 @@ def cold(site: Any, name: str) -> None:
     for query in queries(name):
         node = site.node(url(name), "--memory=8GiB")
         counts = [bucket.requests["GET"]]
-        first = checked(name, query, node)
+        first = checked(name, query, node.url)
         counts.append(bucket.requests["GET"])
-        later = statistics.median(milliseconds(query, node) for _ in range(3))
+        later = statistics.median(milliseconds(query, node.url) for _ in range(3))
         requests = counts[1] - counts[0], (bucket.requests["GET"] - counts[1]) / 3
         print(
             f"{query.name:16}cold {first:6.0f} ms {requests[0]:5} GETs",
@@ -184,9 +138,8 @@ def costs(site: Any) -> None:
     def total(metric: str) -> float:
         return sum(each(nodes, metric))
 
-    send_fleet(
-        nodes[0].url, "--nodes=14500", "--hours=0.25", "--slab=1", f"--batch={BATCH}", "--connections=96"
-    )
+    shape = ("--nodes=14500", "--hours=0.25", "--slab=1", f"--batch={BATCH}", "--connections=96")
+    subprocess.run(sender(nodes[0].url, *shape), check=True)
     series, samples = total("luciola_head_series"), total("luciola_workspace_written_samples_total")
     logged = sum(
         file.stat().st_size for file in site.minio.objects.glob(f"{prefix}/**/wal/**/*") if file.is_file()

@@ -11,7 +11,6 @@ import json
 import os
 import random
 import re
-import runpy
 import shutil
 import socket
 import sys
@@ -24,14 +23,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from yardstick import checked, queries
+
 sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
 import analyst  # type: ignore[import-not-found, unused-ignore]
 import cramjam  # type: ignore[import-not-found, unused-ignore]
 import wire  # type: ignore[import-not-found, unused-ignore]
-from servers import required_path  # type: ignore[import-not-found, unused-ignore]
 
-DEPLOY, YARDSTICK = Path(__file__).parents[1] / "deploy", required_path("SHARED") / "yardstick"
-RACE = runpy.run_path(str(YARDSTICK / "race"))
+DEPLOY = Path(__file__).parents[1] / "deploy"
 NODES, NODES_PER_REQUEST, GPUS, SCRAPE_SECONDS, SCRAPES_PER_POD = 2000, 25, 8, 30, 20
 FIELDS = "GPU_UTIL GPU_TEMP POWER_USAGE SM_CLOCK FB_USED FB_FREE MEMORY_TEMP MEM_COPY_UTIL"
 METRICS = [f"DCGM_FI_DEV_{field}" for field in FIELDS.split()]
@@ -99,10 +98,8 @@ class Soak:
             self.tally["panels"] += 1
 
     def month(self, turn: int) -> None:
-        lines = (YARDSTICK / "queries/month.tsv").read_text().splitlines()[1:]
-        query = RACE["Query"](*lines[turn % len(lines)].split("\t"))
-        right = gzip.decompress((YARDSTICK / f"answers/month/{query.name}.json.gz").read_bytes())
-        assert not RACE["difference"](RACE["points"](query.ask(self.server.url)[1]), RACE["points"](right))
+        asked = queries("month")
+        checked("month", asked[turn % len(asked)], self.server.url)
         self.tally["right answers about the month"] += 1
 
     def misbehave(self, turn: int) -> None:
@@ -124,6 +121,11 @@ class Soak:
             hanging_up.sendall(f"GET {path} HTTP/1.1\r\nHost: {self.server.address}\r\n\r\n".encode())
             time.sleep(0.1)
         self.tally["bad requests refused"] += 1
+
+    def flush(self, _: int) -> None:
+        """Far more often than the server would, so that the run holds many flushes and compactions."""
+        reply = self.post("admin/flush", None)
+        assert reply.ok or self.disk_is_full, reply.text
 
     def report(self, turn: int) -> None:
         process = Path(f"/proc/{self.server.process.pid}")
@@ -157,7 +159,7 @@ class Soak:
 
     def run(self, minutes: float) -> None:
         paces = {self.write: SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, self.dashboard: 60, self.month: 60}
-        paces |= {self.misbehave: 20, self.report: 180}
+        paces |= {self.misbehave: 20, self.flush: 130, self.report: 180}
         with ThreadPoolExecutor(len(paces)) as pool:
             jobs = [pool.submit(self.every, seconds, work) for work, seconds in paces.items()]
             for job in jobs:

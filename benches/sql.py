@@ -12,7 +12,6 @@ It starts the servers itself, and needs LUCIOLA, PEERS and SHARED, as tests/peer
 import json
 import math
 import re
-import runpy
 import statistics
 import subprocess
 import sys
@@ -27,15 +26,14 @@ from typing import Any
 
 import duckdb
 from pyarrow import compute, flight  # type: ignore[import-untyped, unused-ignore]
+from yardstick import FOLDER, START, scans
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
 import analyst  # type: ignore[import-not-found, unused-ignore]
 from servers import Server, required_path  # type: ignore[import-not-found, unused-ignore]
 
 ROOT = Path(__file__).parents[1]
-YARDSTICK = required_path("SHARED") / "yardstick"
-RACE = runpy.run_path(str(YARDSTICK / "race"))
-START, HOUR, DAY = RACE["START"], 3600, 86_400
+HOUR, DAY = 3600, 86_400
 UTIL, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
 RUNS = 3
 DUCKDB_PATIENCE = 40
@@ -54,7 +52,7 @@ def luciola(store: Path, *flags: str) -> Iterator[Any]:
 def victoria_metrics(store: Path) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder:
         server, peers = Server(Path(folder), "/health"), f"PEERS={required_path('PEERS')}"
-        server.start("/usr/bin/env", peers, YARDSTICK / "peer", "vm", store, server.address.split(":")[1])
+        server.start("/usr/bin/env", peers, FOLDER / "peer", "vm", store, server.address.split(":")[1])
         try:
             yield server
         finally:
@@ -139,10 +137,8 @@ def mean(store: Path) -> None:
 
 
 def views(store: Path, vm_store: Path) -> None:
-    lines = (YARDSTICK / "queries/day.tsv").read_text().splitlines()
-    scans = [RACE["Query"](*line.split("\t")) for line in lines if "\tscan\t" in line]
     with victoria_metrics(vm_store) as vm:
-        slowest = max(scans, key=lambda scan: scan.ask(vm.url)[0])
+        slowest = max(scans("day"), key=lambda scan: scan.ask(vm.url)[0])
         limit = statistics.median(slowest.ask(vm.url)[0] for _ in range(RUNS))
     print(f"VictoriaMetrics' slowest scan, {slowest.name}: {limit:.2f} s")
     with luciola(store) as server:
