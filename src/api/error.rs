@@ -124,7 +124,7 @@ impl From<StorageError> for ApiError {
         match error {
             StorageError::Unavailable(cause) | StorageError::Refused(cause) => ApiError::Unavailable(cause),
             StorageError::Missing(cause) => ApiError::NotFound(cause),
-            StorageError::Limit(cause) => ApiError::BadData(cause),
+            StorageError::Limit(cause) | StorageError::Partial { cause, .. } => ApiError::BadData(cause),
             StorageError::Damaged { .. } => ApiError::Internal(error.to_string()),
         }
     }

@@ -21,8 +21,8 @@ use prometheus_client::registry::Registry;
 use super::App;
 use super::access::Role;
 use super::error::{ApiError, Result};
-use crate::ingest::{self, Encoding, Format, Limits, Written};
-use crate::model::{Timestamp, WorkspaceId};
+use crate::ingest::{self, Encoding, Format, Limits};
+use crate::model::{Counts, Timestamp, WorkspaceId};
 use crate::storage::{Usage, Workspace};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -65,7 +65,7 @@ impl Metrics {
         }
     }
 
-    pub fn count_write(&self, workspace: &WorkspaceId, written: Written, refused: u64) {
+    pub fn count_write(&self, workspace: &WorkspaceId, written: Counts, refused: u64) {
         *self.written.lock().entry(workspace.clone()).or_default() += written.samples + written.histograms;
         self.samples.inc_by(written.samples);
         self.histograms.inc_by(written.histograms);

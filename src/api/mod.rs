@@ -2,8 +2,8 @@
 //! statuses of errors. It may call every other module but `cli`.
 //!
 //! The threads that serve sockets do no work that grows with a request: queries go to the engine,
-//! other reads to `readers`, and decoding and long replies to blocking threads. When a client hangs
-//! up its handler is dropped, and with it its query.
+//! other reads to `readers`, and decoding and long replies to blocking threads. They only share a
+//! decoded batch out among a cluster's nodes. When a client hangs up its handler is dropped, and with it its query.
 
 mod access;
 mod admin;

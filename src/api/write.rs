@@ -15,9 +15,9 @@ use super::error::{ApiError, Cause, PlainError, Result};
 use super::params::header_text;
 use super::scope::Scope;
 use super::{App, body};
-use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Limits, Refused, Written};
-use crate::model::Timestamp;
-use crate::storage::Workspace;
+use crate::ingest::{self, Decoded, Encoding, Format, IngestError, Limits, Refused};
+use crate::model::{Counts, Timestamp};
+use crate::storage::{StorageError, Workspace};
 
 /// Bodies and batches each get one part in this many of the memory budget.
 const BUDGET_SHARE: usize = 16;
@@ -68,7 +68,7 @@ fn overloaded() -> ApiError {
 /// What became of a request whose good samples are now durable.
 struct Outcome {
     format: Format,
-    written: Written,
+    written: Counts,
     refused: Refused,
 }
 
@@ -167,17 +167,23 @@ pub async fn store(
     decode: impl FnOnce(&Limits, Timestamp, Timestamp) -> std::result::Result<Decoded, IngestError>
     + Send
     + 'static,
-) -> Result<(Written, Refused)> {
+) -> Result<(Counts, Refused)> {
     let decoder = wait_for(&app.writes.decoders, 1).await?;
     let (limits, oldest_kept) = (limits_of(&workspace, &app.writes), workspace.oldest_kept());
     // A task of its own, so that a sender who hangs up frees no room while its work goes on.
     tokio::spawn(async move {
         let decoding = tokio::task::spawn_blocking(move || decode(&limits, Timestamp::now(), oldest_kept));
-        let Decoded { batch, written, refused } = decoding.await??;
+        let Decoded { batch, mut written, mut refused } = decoding.await??;
         let bytes = batch.memory().min(app.writes.batch_budget as usize) as u32;
         let _room = wait_for(&app.writes.batch_bytes, bytes).await?;
         drop(decoder);
-        app.cluster.write(&workspace, batch).await?;
+        match app.cluster.write(&workspace, batch).await {
+            Err(StorageError::Partial { cause, left_out }) => {
+                written.remove(left_out);
+                refused.add_first(left_out.samples + left_out.histograms, cause);
+            }
+            outcome => outcome?,
+        }
         app.metrics.count_write(workspace.id(), written, refused.count);
         Ok((written, refused))
     })

@@ -116,9 +116,12 @@ impl Cluster {
     /// Returns once the batch is durable, on whichever nodes its series fall to.
     pub async fn write(&self, workspace: &Workspace, batch: WriteBatch) -> Result<()> {
         let (batch, kept) = self.replicas.filter(workspace, batch).await?;
-        routing::write(self.members.as_deref(), workspace, batch).await?;
-        self.replicas.hear(workspace, kept);
-        Ok(())
+        let outcome = routing::write(self.members.as_deref(), workspace, batch).await;
+        // A replica at the limit of series is still alive.
+        if matches!(outcome, Ok(()) | Err(crate::storage::StorageError::Partial { .. })) {
+            self.replicas.hear(workspace, kept);
+        }
+        outcome
     }
 
     async fn tend_replicas(&self) {

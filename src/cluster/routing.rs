@@ -4,8 +4,8 @@
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Members;
-use crate::model::{BatchSeries, LabelsRef, WriteBatch};
-use crate::storage::{Result, Sink, StorageError, Workspace, write_request};
+use crate::model::{BatchSeries, Counts, LabelsRef, WriteBatch};
+use crate::storage::{Result, StorageError, Workspace, write_request};
 
 pub async fn write(members: Option<&Members>, workspace: &Workspace, batch: WriteBatch) -> Result<()> {
     if batch.is_empty() {
@@ -39,10 +39,18 @@ pub async fn write(members: Option<&Members>, workspace: &Workspace, batch: Writ
         share.iter().for_each(|series| own.push_series(series.labels, series, |_| true));
         if own.is_empty() { Ok(()) } else { workspace.write(own).await }
     });
-    let mut outcomes = futures::future::join_all(writes.collect::<Vec<_>>()).await;
-    // A limit tells the sender not to retry, which is only right if all the rest is stored.
-    outcomes.sort_by_key(|outcome| matches!(outcome, Err(StorageError::Limit(_))));
-    outcomes.into_iter().collect()
+    combined(futures::future::join_all(writes.collect::<Vec<_>>()).await)
+}
+
+/// A limit tells the sender not to retry, which is only right if all the rest is stored.
+fn combined(outcomes: Vec<Result<()>>) -> Result<()> {
+    let (mut first_cause, mut total) = (None, Counts::default());
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        let StorageError::Partial { cause, left_out } = error else { return Err(error) };
+        first_cause.get_or_insert(cause);
+        total.add(left_out);
+    }
+    first_cause.map_or(Ok(()), |cause| Err(StorageError::Partial { cause, left_out: total }))
 }
 
 pub fn target_hash(labels: LabelsRef) -> u64 {

@@ -3,10 +3,10 @@
 use foldhash::{HashSet, HashSetExt};
 
 use super::refused::{Excerpt, Refused, name_series};
-use super::{Decoded, IngestError, Limits, Written};
+use super::{Decoded, IngestError, Limits};
 use crate::model::{
-    Day, Exemplar, Extra, Fingerprint, Histogram, LabelsBuilder, LabelsRef, METRIC_NAME, Metadata, STALE,
-    TimeRange, Timestamp, WriteBatch, is_stale,
+    Counts, Day, Exemplar, Extra, Fingerprint, Histogram, LabelsBuilder, LabelsRef, METRIC_NAME, Metadata,
+    STALE, TimeRange, Timestamp, WriteBatch, is_stale,
 };
 
 /// A small body can describe a huge batch, by naming long labels many times over or by holding
@@ -26,7 +26,7 @@ pub struct Checker<'a> {
     described: HashSet<Fingerprint>,
     spent: usize,
     batch: WriteBatch,
-    written: Written,
+    written: Counts,
     pub refused: Refused,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Checker<'a> {
             described: HashSet::new(),
             spent: 0,
             batch: WriteBatch::default(),
-            written: Written::default(),
+            written: Counts::default(),
             refused: Refused::default(),
         }
     }

@@ -1,6 +1,6 @@
 //! Turns a request body in any wire format into one checked `WriteBatch`.
 //!
-//! Each wire format has one file, which hands what it reads to the `Checker`. That refuses a bad
+//! Each wire format has one module, which hands what it reads to the `Checker`. That refuses a bad
 //! series or sample by name and keeps the rest. Everything here is synchronous and knows nothing of
 //! HTTP. It may call `model`.
 
@@ -27,7 +27,7 @@ pub use otlp::{otlp_error, otlp_reply};
 pub use refused::Refused;
 pub use remote_write::{Requests, WireHistogram};
 
-use crate::model::{Interval, Timestamp, WriteBatch};
+use crate::model::{Counts, Interval, Timestamp, WriteBatch};
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -70,16 +70,8 @@ pub enum IngestError {
 
 pub struct Decoded {
     pub batch: WriteBatch,
-    pub written: Written,
+    pub written: Counts,
     pub refused: Refused,
-}
-
-/// What the batch holds, as remote write 2.0 counts it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Written {
-    pub samples: u64,
-    pub histograms: u64,
-    pub exemplars: u64,
 }
 
 /// Samples without a time of their own get `now`; those before `oldest_kept` are refused.

@@ -19,6 +19,13 @@ impl Refused {
         self.causes.is_empty()
     }
 
+    /// For a cause that must be told, however many others there are.
+    pub fn add_first(&mut self, count: u64, cause: String) {
+        self.count += count;
+        self.causes.insert(0, cause);
+        self.causes.truncate(MAX_CAUSES);
+    }
+
     /// Only the first few causes are put into words.
     pub(super) fn add(&mut self, count: u64, cause: impl FnOnce() -> String) {
         self.count += count;

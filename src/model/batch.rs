@@ -1,5 +1,7 @@
 //! The one shape that every wire format is decoded into.
 
+use serde::{Deserialize, Serialize};
+
 use super::labels::LabelsList;
 use super::{Exemplar, Fingerprint, Histogram, LabelsRef, Metadata, Timestamp};
 
@@ -38,6 +40,39 @@ pub struct BatchSeries<'a> {
     pub fingerprint: Fingerprint,
     pub floats: &'a [(Timestamp, f64)],
     pub extras: &'a [Extra],
+}
+
+/// Of a batch or a part of one, as remote write 2.0 counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub samples: u64,
+    pub histograms: u64,
+    pub exemplars: u64,
+}
+
+impl Counts {
+    pub fn of(series: &BatchSeries) -> Counts {
+        let count = |is: fn(&&Extra) -> bool| series.extras.iter().filter(is).count() as u64;
+        Counts {
+            samples: series.floats.len() as u64,
+            histograms: count(|extra| matches!(extra, Extra::Histogram(..))),
+            exemplars: count(|extra| matches!(extra, Extra::Exemplar(_))),
+        }
+    }
+
+    pub fn add(&mut self, other: Counts) {
+        self.samples += other.samples;
+        self.histograms += other.histograms;
+        self.exemplars += other.exemplars;
+    }
+
+    /// A stale histogram is held as a float, and may have been counted as it was sent.
+    pub fn remove(&mut self, other: Counts) {
+        let stale = other.samples.saturating_sub(self.samples);
+        self.samples = self.samples.saturating_sub(other.samples);
+        self.histograms = self.histograms.saturating_sub(other.histograms + stale);
+        self.exemplars = self.exemplars.saturating_sub(other.exemplars);
+    }
 }
 
 impl WriteBatch {

@@ -13,7 +13,7 @@ mod time;
 pub mod varint;
 mod workspace;
 
-pub use batch::{BatchSeries, Extra, WriteBatch};
+pub use batch::{BatchSeries, Counts, Extra, WriteBatch};
 pub use histogram::Histogram;
 pub use labels::{Fingerprint, Labels, LabelsBuilder, LabelsList, LabelsRef, METRIC_NAME};
 pub use matcher::{MatchOp, Matcher, MatcherError, anchored_regex, search_regex};

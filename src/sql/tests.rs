@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use super::{Engine, Statement};
 use crate::model::{Labels, METRIC_NAME, STALE, Timestamp, WorkspaceId, WriteBatch};
 use crate::promql;
-use crate::storage::{Sink, Store, StoreOptions, Workspace};
+use crate::storage::{Store, StoreOptions, Workspace};
 
 /// Half an hour before a midnight.
 const START: i64 = 1_699_918_200_000;
@@ -73,6 +73,8 @@ fn query(rng: &mut Rng) -> String {
             "value > 1e300",
             "time >= '2023-11-13 23:50:00.0005'",
             "time < '2023-11-14 00:20:00'",
+            "date_bin(INTERVAL '11 minutes', time) >= '2023-11-13 23:50:00'",
+            "(date_part('minute', time) % 3 = 0 OR team = 'b')",
         ],
     );
     let mut results = some(

@@ -13,7 +13,7 @@ use super::index::LocalId;
 use super::log::{Log, Record};
 use super::state::State;
 use super::{Result, StorageError};
-use crate::model::{BatchSeries, Metadata, WriteBatch};
+use crate::model::{BatchSeries, Counts, Metadata, WriteBatch};
 
 const MAX_GROUP_BYTES: usize = 32 << 20;
 /// A log that waits for a fuller record stops waiting at about this size.
@@ -209,7 +209,7 @@ impl Committer {
         (limit, used_elsewhere): (usize, usize),
         samples: &mut Vec<(LocalId, BatchSeries<'a>)>,
     ) -> Result<()> {
-        let mut outcome = Ok(());
+        let (mut cause, mut left_out) = (None, Counts::default());
         for series in batch.series() {
             let last = samples.last().map(|last| last.0);
             let id = head.find_after(last, series.fingerprint).or_else(|| {
@@ -219,17 +219,18 @@ impl Committer {
             });
             match id {
                 Some(id) => samples.push((id, series)),
-                None if outcome.is_ok() => {
-                    let cause = format!(
-                        "new series {} refused: the limit of {limit} active series is reached",
-                        series.labels
-                    );
-                    outcome = Err(StorageError::Limit(cause));
+                None => {
+                    left_out.add(Counts::of(&series));
+                    cause.get_or_insert_with(|| {
+                        format!(
+                            "new series {} refused: the limit of {limit} active series is reached",
+                            series.labels
+                        )
+                    });
                 }
-                None => {}
             }
         }
-        outcome
+        cause.map_or(Ok(()), |cause| Err(StorageError::Partial { cause, left_out }))
     }
 
     fn admit_metadata(&mut self, batch: &WriteBatch, new: &mut Vec<Metadata>) -> Result<()> {
@@ -242,7 +243,7 @@ impl Committer {
                     "metadata of {} refused: the limit of {MAX_METADATA} entries is reached",
                     entry.family
                 );
-                return Err(StorageError::Limit(cause));
+                return Err(StorageError::Partial { cause, left_out: Counts::default() });
             }
             self.known_metadata.insert(entry.clone());
             new.push(entry.clone());

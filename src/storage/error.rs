@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use super::FORMAT_VERSION;
-use crate::model::WorkspaceId;
+use crate::model::{Counts, WorkspaceId};
 
 pub type Result<T> = std::result::Result<T, StorageError>;
 
@@ -14,9 +14,11 @@ pub enum StorageError {
     /// Worth a retry: overload, a full disk, shutdown.
     #[error("{0}")]
     Unavailable(String),
-    /// A limit refused a read, or part of a write whose rest was stored.
     #[error("{0}")]
     Limit(String),
+    /// A limit refused part of a write. The rest is stored.
+    #[error("{cause}")]
+    Partial { cause: String, left_out: Counts },
     #[error("{object} is damaged: {cause}")]
     Damaged { object: String, cause: String },
     /// The folder cannot be served: it is in use, or a newer version wrote it.

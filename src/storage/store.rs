@@ -212,6 +212,12 @@ pub(super) fn lock(folder: &Path) -> Result<File> {
     let refused = |cause: &dyn std::fmt::Display| {
         StorageError::Refused(format!("cannot use {} as the data folder: {cause}", folder.display()))
     };
+    // Both default to `./data`.
+    if folder.join("chunks_head").is_dir() {
+        return Err(refused(
+            &"it is Prometheus' own; give --data another, and copy this with `luciola import`",
+        ));
+    }
     disk::create_folder(folder).map_err(|e| refused(&e))?;
     let file =
         File::options().create(true).append(true).open(folder.join("lock")).map_err(|e| refused(&e))?;

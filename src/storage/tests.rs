@@ -250,7 +250,8 @@ async fn known_series_keep_flowing_at_the_limit() {
             batch.begin_series(series(number).view());
             batch.push_float(Timestamp(time), 1.0);
         }
-        assert!(matches!(workspace.write(batch).await, Err(StorageError::Limit(_))));
+        let outcome = workspace.write(batch).await;
+        assert!(matches!(outcome, Err(StorageError::Partial { left_out, .. }) if left_out.samples == 1));
         workspace.flush().await.unwrap();
     }
     let found = read(&workspace, TimeRange::ALL).await.unwrap();
@@ -258,4 +259,13 @@ async fn known_series_keep_flowing_at_the_limit() {
         found.iter().map(|(labels, samples)| (labels.get("n"), samples.len())).collect::<Vec<_>>(),
         [("0", 2), ("1", 2)]
     );
+}
+
+#[tokio::test]
+async fn the_folder_of_a_prometheus_is_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("chunks_head")).unwrap();
+    let refusal = Store::open(StoreOptions::new(folder.path())).await.err().unwrap();
+    assert!(refusal.to_string().contains("Prometheus"), "{refusal}");
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }

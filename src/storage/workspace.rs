@@ -28,13 +28,6 @@ use crate::model::{Matcher, TimeRange, Timestamp, WorkspaceId, WriteBatch};
 
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Where writes go.
-#[async_trait::async_trait]
-pub trait Sink: Send + Sync {
-    /// Returns once the batch would survive a power loss and every later snapshot holds it.
-    async fn write(&self, batch: WriteBatch) -> Result<()>;
-}
-
 /// Where reads come from.
 #[async_trait::async_trait]
 pub trait Source: Send + Sync {
@@ -111,6 +104,17 @@ impl Workspace {
     pub(super) async fn flush_here(&self) -> Result<()> {
         self.ask(Command::Rotate).await?;
         self.jobs.flush().await
+    }
+
+    /// Returns once the batch would survive a power loss and every later snapshot holds it.
+    pub async fn write(&self, batch: WriteBatch) -> Result<()> {
+        let bytes = batch.memory().min(self.state.settings.queue_bytes) as u32;
+        let room =
+            tokio::time::timeout(QUEUE_PATIENCE, self.queue_room.clone().acquire_many_owned(bytes)).await;
+        let Ok(Ok(_room)) = room else {
+            return Err(StorageError::Unavailable("writes arrive faster than the log takes them".to_owned()));
+        };
+        self.ask(|reply| Command::Write(Write { batch, reply, _room })).await?
     }
 
     /// Moves all that any node has acknowledged so far into parts.
@@ -291,19 +295,6 @@ impl Drop for Workspace {
     fn drop(&mut self) {
         self.stop.cancel();
         self.state.stopping.store(true, Ordering::Relaxed);
-    }
-}
-
-#[async_trait::async_trait]
-impl Sink for Workspace {
-    async fn write(&self, batch: WriteBatch) -> Result<()> {
-        let bytes = batch.memory().min(self.state.settings.queue_bytes) as u32;
-        let room =
-            tokio::time::timeout(QUEUE_PATIENCE, self.queue_room.clone().acquire_many_owned(bytes)).await;
-        let Ok(Ok(_room)) = room else {
-            return Err(StorageError::Unavailable("writes arrive faster than the log takes them".to_owned()));
-        };
-        self.ask(|reply| Command::Write(Write { batch, reply, _room })).await?
     }
 }
 

@@ -108,6 +108,27 @@ struct Series2 {
 }
 
 #[test]
+fn senders_hear_how_much_the_limit_of_series_left_out() {
+    let server = Server::with_flags(&["--max-active-series", "1"]);
+    let headers =
+        [("content-type", "application/x-protobuf;proto=io.prometheus.write.v2.Request"), WRITE_HEADERS[1]];
+    let samples = |count| (0..count).map(|time| Sample { time, bits: 0 }).collect();
+    let series =
+        [(2, 2), (3, 5)].map(|(name, count)| Series2 { labels: vec![1, name], samples: samples(count) });
+    let request =
+        Request2 { symbols: ["", "__name__", "x", "y"].map(String::from).into(), series: series.into() };
+    let reply = server.send("POST", "/api/v1/write", &headers, &wire::packed(&request));
+    assert_eq!(reply.expect_error(400, "refused 5").header("x-prometheus-remote-write-samples-written"), "2");
+
+    let gauge =
+        |name| json!({"name": name, "gauge": {"dataPoints": [{"timeUnixNano": "9000000", "asInt": 1}]}});
+    let body = json!({"resourceMetrics": [{"scopeMetrics": [{"metrics": [gauge("x"), gauge("z")]}]}]});
+    let headers = [("content-type", "application/json")];
+    let reply = server.send("POST", "/otlp/v1/metrics", &headers, body.to_string().as_bytes());
+    assert_eq!(reply.expect(200).json()["partialSuccess"]["rejectedDataPoints"], "1");
+}
+
+#[test]
 fn remote_write_2_hears_what_was_written() {
     let server = Server::start();
     let headers =

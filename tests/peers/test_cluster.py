@@ -93,6 +93,7 @@ def test_workspaces_are_created_limited_and_deleted_through_any_node(site):
     for node in (a, b):
         wait_until(lambda node=node: node.api("workspaces/team")["usage"]["active_series"] == 10, "the count")
     assert "limit of 10 active series" in refusal('up{instance="new"} 1\n')
+    assert "refused 20 of" in refusal("".join(f'up{{instance="{n}"}} 1\n' for n in range(30)))
     assert not refusal('up{instance="3"} 1\n')
     assert a.query("up") == []
 

@@ -22,7 +22,7 @@ use super::server::{self, Server};
 use crate::api::App;
 use crate::model::{Interval, TimeRange, Timestamp, WorkspaceId};
 use crate::sql::Catalog;
-use crate::storage::{Location, Sink, Source, Workspace};
+use crate::storage::{Location, Source, Workspace};
 use fleet::Fleet;
 
 const HISTORY_SCRAPE: Interval = Interval::SECOND.times(30);

@@ -169,7 +169,7 @@ fn a_refused_exemplar_is_not_a_rejected_point() {
             {"timeUnixNano": 1e6, "exemplars": [{"timeUnixNano": "18446744073709551615"}]}]}}"#,
     );
     assert_refused(&decoded, 0, "future");
-    assert_eq!(decoded.written, Written { samples: 1, histograms: 0, exemplars: 0 });
+    assert_eq!(decoded.written, Counts { samples: 1, histograms: 0, exemplars: 0 });
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn version_1_carries_everything() {
         r#"a is counter in "bytes": Help."#,
     ];
     assert_eq!(lines(&decoded), expected);
-    assert_eq!(decoded.written, Written { samples: 2, histograms: 1, exemplars: 1 });
+    assert_eq!(decoded.written, Counts { samples: 2, histograms: 1, exemplars: 1 });
     assert!(decoded.refused.is_empty());
 }
 
@@ -143,7 +143,7 @@ fn metadata_with_a_missing_symbol_costs_no_sample() {
     let series = message().bytes(1, [1u8, 7]).sample(1, 1.0).bytes(5, message().integer(3, 99));
     let decoded = decoded(Format::RemoteWrite2, &Message(example_v2()).bytes(5, series).0);
     assert_refused(&decoded, 0, r#"metadata of "x": it refers to a symbol that the request lacks"#);
-    assert_eq!(decoded.written, Written { samples: 3, histograms: 1, exemplars: 1 });
+    assert_eq!(decoded.written, Counts { samples: 3, histograms: 1, exemplars: 1 });
 }
 
 #[test]

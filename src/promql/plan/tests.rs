@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::model::{Interval, Labels, STALE, Timestamp, WorkspaceId, WriteBatch};
 use crate::promql::exec::Shortcuts;
 use crate::promql::{Engine, EngineOptions, Evaluation, Query, QueryError, QueryValue};
-use crate::storage::{Sink, Store, StoreOptions, Workspace};
+use crate::storage::{Store, StoreOptions, Workspace};
 
 /// The data crosses midnight.
 const START: i64 = 86_400_000 - 1_800_000;

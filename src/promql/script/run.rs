@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::{Command, Eval, Outcome, Result, compare, parse, rerun};
 use crate::model::{Interval, WorkspaceId};
 use crate::promql::{Answer, Engine, EngineOptions, Evaluation, Features, Query, QueryError, QueryValue};
-use crate::storage::{Sink, Store, StoreOptions, Workspace};
+use crate::storage::{Store, StoreOptions, Workspace};
 
 #[derive(Default)]
 pub struct Report {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 
 use crate::model::{Labels, Matcher, TimeRange, Timestamp, WriteBatch};
-use crate::storage::{Result, Sink, Snapshot, Source, Workspace};
+use crate::storage::{Result, Snapshot, Source, Workspace};
 
 const SERIES: i64 = 6;
 /// Puts the writes of a run on two days.
