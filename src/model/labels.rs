@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use super::varint;
@@ -17,7 +17,7 @@ const NAME_TAG: u8 = 0x0a;
 const VALUE_TAG: u8 = 0x12;
 
 /// An owned label set, cheap to clone. It orders as Prometheus orders series.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, Eq)]
 pub struct Labels(Arc<[u8]>);
 
 /// A borrowed label set.
@@ -249,6 +249,20 @@ impl LabelsList {
 
     pub fn memory(&self) -> usize {
         self.bytes.len() + size_of_val(self.ends.as_slice())
+    }
+}
+
+impl PartialEq for Labels {
+    /// Neighbouring series often share one copy.
+    #[inline]
+    fn eq(&self, other: &Labels) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 

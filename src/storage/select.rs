@@ -23,7 +23,8 @@ pub enum Projection {
 struct Numbered {
     labels: Vec<Labels>,
     fingerprints: Vec<Fingerprint>,
-    numbers: HashTable<u32>,
+    /// Each number with part of its fingerprint, so that the table grows without looking any up.
+    numbers: HashTable<(u32, u32)>,
     selection: SelectionBuilder,
 }
 
@@ -88,21 +89,20 @@ impl Numbered {
         let (origin, mut projector) = (self.selection.add_origin(origin), Projector::new(index, projection));
         // The first origin repeats no series, and is often the only one.
         if origin > 0 {
-            let (fingerprints, known) = (&self.fingerprints, self.numbers.len());
-            let hash = |&number: &u32| fingerprints[number as usize].short();
-            self.numbers.reserve(fingerprints.len() - known + series.len(), hash);
-            (known as u32..fingerprints.len() as u32)
-                .for_each(|number| _ = self.numbers.insert_unique(hash(&number), number, hash));
+            let known = self.numbers.len();
+            for (number, fingerprint) in (known as u32..).zip(&self.fingerprints[known..]) {
+                let part = fingerprint.short() as u32;
+                self.numbers.insert_unique(widened(part), (number, part), |entry| widened(entry.1));
+            }
         }
         let mut next = 0;
         for (series, weight) in series {
             let fingerprint = index.fingerprint(series);
             let is_same = |&number: &u32| self.fingerprints.get(number as usize) == Some(&fingerprint);
             // Origins keep their series in one order, so a known one mostly follows the one before.
-            let number = match Some(next)
-                .filter(is_same)
-                .or_else(|| self.numbers.find(fingerprint.short(), is_same).copied())
-            {
+            let look_up =
+                || self.numbers.find(widened(fingerprint.short() as u32), |entry| is_same(&entry.0));
+            let number = match Some(next).filter(is_same).or_else(|| Some(look_up()?.0)) {
                 Some(number) => number,
                 None => {
                     let (labels, bytes) = projector.labels(series);
@@ -117,6 +117,11 @@ impl Numbered {
         }
         Ok(())
     }
+}
+
+/// The table takes its tags from a hash's high bits, and its places from the low ones.
+fn widened(part: u32) -> u64 {
+    u64::from(part) << 32 | u64::from(part)
 }
 
 /// Builds the projected labels of one index's series. Neighbours often come out equal, and then

@@ -131,18 +131,20 @@ impl Selection {
         self.weights.iter().sum()
     }
 
-    /// Cuts the series into `count` runs of about equal work.
-    pub fn split(&self, count: usize) -> Vec<Range<u32>> {
-        let (total, mut done, mut end) = (self.weight(), 0, 0);
-        let run = |i: u64| {
+    /// Cuts the series into runs whose work is roughly in the proportions of `shares`.
+    pub fn split(&self, shares: &[u64]) -> Vec<Range<u32>> {
+        let (total, all_shares) = (self.weight(), shares.iter().sum::<u64>());
+        let (mut done, mut shared, mut end) = (0, 0, 0);
+        let run = |share: &u64| {
             let start = end;
-            while end < self.weights.len() && done * (count as u64) < total * i {
+            shared += share;
+            while end < self.weights.len() && done * all_shares < total * shared {
                 done += self.weights[end];
                 end += 1;
             }
             start as u32..end as u32
         };
-        (1..=count as u64).map(run).collect()
+        shares.iter().map(run).collect()
     }
 
     /// The bytes that stay in memory for as long as this does.

@@ -12,6 +12,10 @@ use crate::promql::Features;
 use crate::promql::annotations::Annotations;
 use crate::promql::error::{QueryError, Result};
 
+const MAX_HALVINGS: u32 = 4;
+/// The smallest partition of a tapered scan, in multiples of `work_per_partition`.
+const LEAST_ROUND: u64 = 32;
+
 pub struct Context {
     pub features: Features,
     pub lookback: Interval,
@@ -64,6 +68,16 @@ impl Context {
 
     pub fn partitions(&self, work: u64) -> usize {
         (work / self.shortcuts.work_per_partition).clamp(1, self.threads as u64) as usize
+    }
+
+    /// The sizes of a scan's partitions. A large scan comes in rounds that halve, so that a thread which
+    /// falls behind leaves the last, small partitions to the others.
+    pub fn tapered(&self, work: u64) -> Vec<u64> {
+        let threads = self.partitions(work);
+        let least = self.shortcuts.work_per_partition.saturating_mul(LEAST_ROUND * threads as u64);
+        let halvings = if threads > 1 { (work / least).max(1).ilog2().min(MAX_HALVINGS) } else { 0 };
+        let rounds = (0..halvings).rev().map(|round| 1 << round).chain([1]);
+        rounds.flat_map(|size| vec![size; threads]).collect()
     }
 
     /// For loops that can run long without reaching an `await`, where a task is otherwise cancelled.

@@ -1,10 +1,11 @@
-//! Runs a plan to its end, all partitions at once.
+//! Runs a plan to its end, with a partition on each thread at a time.
 
 use std::sync::Arc;
 
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::TryStreamExt;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::batch::Reader;
@@ -34,7 +35,7 @@ impl Input {
     /// partitions, which keeps rounding the same from run to run.
     pub async fn fold<S: Send + 'static>(
         &self,
-        start: impl Fn(&mut Budget) -> Result<S>,
+        start: impl Fn(&mut Budget) -> Result<S> + Sync,
         add: impl Fn(&mut S, u32, Row, &mut Budget) -> Result<()> + Send + Sync + 'static,
     ) -> Result<(Vec<S>, Budget)> {
         let add = Arc::new(add);
@@ -54,7 +55,16 @@ impl Input {
         let (mut tasks, mut done) = (JoinSet::new(), Vec::new());
         match self.plan.output_partitioning().partition_count() {
             1 => done.push(run(0)?.await?),
-            count => (0..count).try_for_each(|partition| run(partition).map(|work| _ = tasks.spawn(work)))?,
+            count => {
+                for partition in 0..count {
+                    if tasks.len() == Handle::current().metrics().num_workers()
+                        && let Some(outcome) = tasks.join_next().await
+                    {
+                        done.push(outcome??);
+                    }
+                    tasks.spawn(run(partition)?);
+                }
+            }
         }
         while let Some(outcome) = tasks.join_next().await {
             done.push(outcome??);
@@ -71,9 +81,7 @@ impl Input {
     /// Holds all the rows of `series` series.
     pub async fn collect(&self, series: usize) -> Result<Table> {
         let keep = |lines: &mut Vec<(u32, Line)>, series, row: Row, budget: &mut Budget| {
-            let mut line = Line::default();
-            line.add(row, budget)?;
-            lines.push((series, line));
+            lines.push((series, Line::of(row, budget)?));
             Ok(())
         };
         let (parts, mut budget) = self.fold(|_| Ok(Vec::new()), keep).await?;

@@ -153,6 +153,17 @@ pub struct Line {
 }
 
 impl Line {
+    pub fn new(floats: Lane<f64>, histograms: Vec<(usize, Histogram)>, budget: &mut Budget) -> Result<Line> {
+        budget.spend_on::<f64>(floats.cells.len())?;
+        budget.spend(histograms.iter().map(|point| point.1.memory()).sum())?;
+        Ok(Line { floats, histograms })
+    }
+
+    /// A copy of `row`.
+    pub fn of(row: Row, budget: &mut Budget) -> Result<Line> {
+        Line::new(Lane { first: row.first, cells: row.values.to_vec() }, row.histograms.to_vec(), budget)
+    }
+
     #[inline]
     pub fn row(&self) -> Row<'_> {
         Row { first: self.floats.first, values: &self.floats.cells, histograms: &self.histograms }

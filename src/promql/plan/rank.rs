@@ -2,6 +2,7 @@
 //! Ties go by the order of the labels.
 
 use std::cmp::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::aggregate::{describe, extremes_of, groups_by, ignore_histograms};
@@ -49,6 +50,7 @@ impl Planner {
             names: input.names.clone(),
             ordered: input.ordered,
             ranks: OnceLock::new(),
+            ties: AtomicUsize::new(0),
             context: self.context.clone(),
             position: span.start,
         });
@@ -183,8 +185,9 @@ struct Choice {
     groups: usize,
     names: Vec<Name>,
     ordered: bool,
-    /// Each series' place in the order of labels, which is worked out at the first tie.
+    /// Each series' place in the order of labels, which is worked out once there are more ties than series.
     ranks: OnceLock<Vec<u32>>,
+    ties: AtomicUsize,
     context: Arc<Context>,
     position: usize,
 }
@@ -207,13 +210,20 @@ impl Choice {
         if self.ordered { (0..self.names.len() as u32).collect() } else { in_label_order(&self.names) }
     }
 
-    fn rank(&self, series: u32) -> u32 {
+    fn break_tie(&self, a: u32, b: u32) -> Ordering {
+        if a == b || self.ordered {
+            return a.cmp(&b);
+        }
+        if self.ranks.get().is_none() && self.ties.fetch_add(1, Relaxed) < self.names.len() {
+            return self.names[a as usize].labels.cmp(&self.names[b as usize].labels).then(a.cmp(&b));
+        }
         let invert = || {
             let mut ranks = vec![0; self.names.len()];
             (0..).zip(self.order()).for_each(|(rank, series)| ranks[series as usize] = rank);
             ranks
         };
-        self.ranks.get_or_init(invert)[series as usize]
+        let ranks = self.ranks.get_or_init(invert);
+        ranks[a as usize].cmp(&ranks[b as usize])
     }
 
     async fn run(self: Arc<Choice>, input: Input) -> Result<Table> {
@@ -274,10 +284,8 @@ impl Choice {
     /// Keeps the best `k`, with the worst of them last if any had to go.
     fn prune(&self, points: &mut Vec<(u32, f64)>, k: usize) {
         if (1..points.len()).contains(&k) {
-            let by_rank =
-                |a: u32, b: u32| if a == b { Ordering::Equal } else { self.rank(a).cmp(&self.rank(b)) };
             points.select_nth_unstable_by(k - 1, |a, b| {
-                self.key(b.1).cmp(&self.key(a.1)).then_with(|| by_rank(a.0, b.0))
+                self.key(b.1).cmp(&self.key(a.1)).then_with(|| self.break_tie(a.0, b.0))
             });
         }
         points.truncate(k);

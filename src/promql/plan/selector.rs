@@ -1,6 +1,5 @@
 //! The leaves of a plan: scans that decode each series and evaluate its steps in one go.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +19,10 @@ use crate::storage::{ClockId, Projection, Scan, Selection, SeriesData, Streams};
 
 /// A scan lets other tasks run, and itself be cancelled, after this many samples.
 const SAMPLES_PER_TURN: usize = 1 << 20;
+/// Each partition keeps its own cells for the groups and steps that it meets, so a scan gets no more
+/// partitions than threads where those could be many.
+const MAX_TAPERED_CELLS: usize = 8 << 20;
+const CELLS_PER_GROUP: usize = 32;
 
 /// What an instant selector shows of the newest sample.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -105,7 +108,14 @@ impl Planner {
     {
         let Selected { labels, selection, description, projected } = selected;
         let work = selection.weight() + (labels.len() * scope.grid.count) as u64;
-        let shares: Vec<Range<u32>> = selection.split(self.context.partitions(work).min(labels.len().max(1)));
+        let most_groups = labels.chunk_by(|a, b| a == b).count();
+        let mut sizes = self.context.tapered(work);
+        if most_groups * (scope.grid.count + CELLS_PER_GROUP) > MAX_TAPERED_CELLS
+            || labels.len() < sizes.len()
+        {
+            sizes = vec![1; self.context.partitions(work).min(labels.len().max(1))];
+        }
+        let shares = selection.split(&sizes);
         let (context, totals_only) = (self.context.clone(), scope.buckets == Buckets::Dropped);
         let title = ("Scan", format!("{what} of {description}, steps={}", scope.grid.count));
         let plan = node::source(title, shares.len(), move |partition| Scanner {

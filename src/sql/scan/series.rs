@@ -84,7 +84,7 @@ impl Resolved {
     pub fn portions(&self, spec: &ScanSpec, passes: &[bool]) -> Vec<Vec<u32>> {
         let (is_whole, group_of) = (spec.read.shape.keeps_groups_whole(), |s: u32| self.group_of[s as usize]);
         let (mut portions, mut owners) = (vec![vec![]; spec.partitions], vec![None; self.groups.len()]);
-        let runs = self.selection.split(spec.partitions * RUNS_PER_PARTITION);
+        let runs = self.selection.split(&vec![1; spec.partitions * RUNS_PER_PARTITION]);
         for (run, next) in runs.into_iter().zip((0..spec.partitions).cycle()) {
             for series in run.filter(|&series| passes[group_of(series) as usize]) {
                 let owner = &mut owners[group_of(series) as usize];

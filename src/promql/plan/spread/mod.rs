@@ -56,14 +56,7 @@ impl Planner {
             return Ok(Some(input));
         }
         let Some(cut) = self.cut(expr, scope.grid)? else { return Ok(None) };
-        let Some(survey) = self.worth_sharing(&cut).await? else { return Ok(None) };
-        let points =
-            if matches!(cut.form, Form::Series) { survey.series * scope.grid.count as u64 } else { 0 };
-        let saved = survey.samples.saturating_sub(points * COST_OF_A_POINT);
-        let least = self.cluster.as_ref().map_or(0, |cluster| cluster.workers.least_samples());
-        if points * SAMPLES_PER_POINT > survey.samples || saved < least {
-            return Ok(None);
-        }
+        let Some(survey) = self.worth_sharing(&cut, scope.grid.count).await? else { return Ok(None) };
         // After a failure the rest of the query stays here too.
         let Some(mut cluster) = self.cluster.take() else { return Ok(None) };
         let fragment = Arc::new(TaskExec::new(&Task::new(self, &cluster.query, expr.span, scope))?);
@@ -98,8 +91,9 @@ impl Planner {
         Ok(vector)
     }
 
-    /// The survey of the selector that is cut, where it is large and what every node repeats is small.
-    async fn worth_sharing(&mut self, cut: &Cut<'_>) -> Result<Option<Arc<Survey>>> {
+    /// The survey of the selector that is cut, where it is large beside the points that come back and
+    /// beside what every node repeats.
+    async fn worth_sharing(&mut self, cut: &Cut<'_>, steps: usize) -> Result<Option<Arc<Survey>>> {
         let (Some(cluster), mut surveys) = (&mut self.cluster, vec![]) else { return Ok(None) };
         for (place, selector) in std::iter::once(&cut.selector).chain(&cut.repeated) {
             if !cluster.surveys.contains_key(place) {
@@ -108,7 +102,10 @@ impl Planner {
                 cluster.surveys.insert(*place, Arc::new(survey));
             }
             surveys.push(cluster.surveys[place].clone());
-            if surveys[0].samples < cluster.workers.least_samples() {
+            let Survey { samples, series, .. } = *surveys[0];
+            let points = if matches!(cut.form, Form::Series) { series * steps as u64 } else { 0 };
+            let saved = samples.saturating_sub(points * COST_OF_A_POINT);
+            if points * SAMPLES_PER_POINT > samples || saved < cluster.workers.least_samples() {
                 return Ok(None);
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cut::{Form, form_of};
@@ -33,8 +33,23 @@ pub struct Partial {
 pub struct Piece {
     labels: Vec<u8>,
     loses_metric: bool,
-    lanes: [(usize, Vec<f64>); 3],
+    lanes: [(usize, Floats); 3],
     histograms: Vec<(usize, Vec<u8>)>,
+}
+
+/// Travels as one block of bytes, where a plain list is written and read a number at a time.
+struct Floats(Vec<f64>);
+
+impl Serialize for Floats {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Floats {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Floats, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Floats(bytemuck::pod_collect_to_vec(bytes)))
+    }
 }
 
 impl Planner {
@@ -94,7 +109,7 @@ impl Piece {
         Piece {
             labels: name.labels.view().encoded().to_vec(),
             loses_metric: name.loses_metric,
-            lanes,
+            lanes: lanes.map(|(first, cells)| (first, Floats(cells))),
             histograms,
         }
     }
@@ -119,14 +134,13 @@ impl Piece {
         let decode = |(step, bytes): &(usize, Vec<u8>)| Some((*step, Histogram::decode(bytes)?));
         let histograms: Vec<_> =
             self.histograms.iter().map(decode).collect::<Option<_>>().ok_or_else(malformed)?;
-        let mut line = Line::default();
-        line.add(Row { first: self.lanes[0].0, values: &self.lanes[0].1, histograms: &histograms }, budget)?;
-        Ok(line)
+        let [(first, Floats(cells)), ..] = self.lanes;
+        Line::new(Lane { first, cells }, histograms, budget)
     }
 
     pub fn into_group(self, budget: &mut Budget) -> Result<Group> {
-        budget.spend_on::<f64>(self.lanes.iter().map(|lane| lane.1.len()).sum())?;
-        Ok(Group::of_lanes(self.lanes.map(|(first, cells)| Lane { first, cells })))
+        budget.spend_on::<f64>(self.lanes.iter().map(|(_, floats)| floats.0.len()).sum())?;
+        Ok(Group::of_lanes(self.lanes.map(|(first, Floats(cells))| Lane { first, cells })))
     }
 }
 
