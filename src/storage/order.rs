@@ -18,6 +18,16 @@ impl Default for SeriesOrder {
 }
 
 impl SeriesOrder {
+    /// The label that comes first after the metric.
+    pub fn workload_label(&self) -> Option<&str> {
+        self.0.first().map(String::as_str)
+    }
+
+    /// The start of a key that all series of its metric and workload share.
+    pub fn workload_of(key: &[u8]) -> &[u8] {
+        &key[..memchr::memchr_iter(0, key).nth(1).map_or(key.len(), |end| end + 1)]
+    }
+
     /// Bytes that compare as the series do.
     pub fn key(&self, labels: LabelsRef) -> Vec<u8> {
         let mut leading = vec![""; 1 + self.0.len()];

@@ -5,6 +5,7 @@ import time
 from random import Random
 
 import awkward
+import pytest
 import wire
 from answers import assert_same_answers
 from clusters import url
@@ -61,6 +62,37 @@ def test_heads_and_scans_are_shared_out_and_a_dead_worker_costs_a_retry(site):
     assert "DistributedExec: nodes=2" in nodes[0].api("explain", query=query)["plan"]
     nodes[1].pause()
     assert nodes[0].query(query)[0]["value"][1] == expected
+
+
+def test_quantiles_and_joins_by_job_run_on_whole_jobs(site, launch):
+    nodes, prometheus = site.cluster("jobs", 3, "--distribute-above=0"), launch.prometheus()
+    rng, series = Random(3), fleet(40)
+    for n, each in enumerate(series):
+        job = {"training_job": f"job-{int(n**0.5)}"} if n % 10 else {}
+        samples = [(at, float(rng.randrange(100))) for at, _ in each.samples[rng.randrange(20) :]]
+        series[n] = wire.Series(each.labels | job, samples)
+    for server in (prometheus, nodes[0]):
+        wire.write(server, series)
+    median = "quantile by (training_job) (0.5, avg_over_time(util[10m]))"
+    on_whole_jobs = [
+        median,
+        f"count(avg_over_time(util[5m]) < on (training_job) group_left () 0.85 * {median})",
+        "avg by (team) (util / on (training_job, team) group_left max by (training_job, team) (util))",
+        "sum by (team) (util unless on (training_job) util offset 3m > 97)",
+    ]
+    span = {"start": NOW - 1800, "end": NOW, "step": 300}
+
+    def points(server, query):
+        found = server.api("query_range", query=query, **span)["result"]
+        return {(str(each["metric"]), at): float(value) for each in found for at, value in each["values"]}
+
+    for _ in ("heads", "files"):
+        for query in on_whole_jobs:
+            plan = nodes[0].api("explain", query=query, **span)["plan"]
+            assert "DistributedExec: nodes=3" in plan and "Scan" not in plan and "Stage 2" not in plan, plan
+        for query in (*on_whole_jobs, "quantile by (team) (0.5, util)"):
+            assert points(nodes[1], query) == pytest.approx(points(prometheus, query), rel=1e-9), query
+        nodes[2].admin("compact")
 
 
 def test_deletions_metadata_and_exemplars_reach_every_node(site):

@@ -65,6 +65,11 @@ impl Snapshot {
         self
     }
 
+    /// The series of a metric that have one value of this label are neighbours in the order.
+    pub fn workload_label(&self) -> Option<&str> {
+        self.contents.order.workload_label()
+    }
+
     /// Sizes a read up from a few days' indexes and from this node's head, which stands for `nodes`.
     pub async fn survey(&self, selectors: &[Vec<Matcher>], range: TimeRange, nodes: usize) -> Result<Survey> {
         let order = &self.contents.order;
@@ -130,16 +135,30 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// One whose shards end only where workloads do. `None` where one workload is most of the work.
+    pub fn by_workload(&self) -> Option<Survey> {
+        let is_same = |a: &(Vec<u8>, u64), b: &(Vec<u8>, u64)| {
+            SeriesOrder::workload_of(&a.0) == SeriesOrder::workload_of(&b.0)
+        };
+        let merge = |same: &[(Vec<u8>, u64)]| {
+            (SeriesOrder::workload_of(&same[0].0).to_vec(), same.iter().map(|point| point.1).sum::<u64>())
+        };
+        let points: Vec<_> = self.points.chunk_by(is_same).map(merge).collect();
+        let is_even = points.iter().all(|point| point.1 <= self.samples / 2);
+        is_even.then(|| Survey { points, keys: self.keys.clone(), ..*self })
+    }
+
     /// Of about equal work. Every series is in exactly one, but where the read names one metric, the
     /// series of other metrics are in all.
     pub fn shards(&self, count: usize) -> Vec<Shard> {
         let ((start, end), mut done) = (&self.keys, 0);
         let mut borders = vec![start];
         for (key, weight) in &self.points {
-            done += weight;
-            while borders.len() < count && done * count as u64 >= self.samples * borders.len() as u64 {
+            let middle = done + weight / 2;
+            while borders.len() < count && middle * count as u64 >= self.samples * borders.len() as u64 {
                 borders.push(key.clamp(start, end));
             }
+            done += weight;
         }
         borders.resize(count + 1, end);
         let shard =

@@ -1,11 +1,13 @@
 //! Which expressions can be worked out shard by shard.
 
+use super::source::source_of;
+use super::workloads::{Workloads, needs_whole_series, reads_series};
 use crate::model::TimeRange;
 use crate::promql::error::Result;
 use crate::promql::exec::Grid;
-use crate::promql::functions::{Kernel, Planned, ValueType};
+use crate::promql::functions::{Kernel, Planned};
 use crate::promql::plan::Planner;
-use crate::promql::syntax::{AggregateOp, BinaryOp, Cardinality, Expr, ExprKind, Selector, Span};
+use crate::promql::syntax::{AggregateOp, Expr, ExprKind, Selector, Span};
 use crate::storage::sole_metric;
 
 /// A selector, and where it begins in the query.
@@ -19,6 +21,8 @@ pub struct Cut<'a> {
     pub times: TimeRange,
     /// Those that every node reads whole.
     pub repeated: Vec<Placed<'a>>,
+    /// Whether a shard may end only where a workload does.
+    pub by_workload: bool,
 }
 
 /// What the nodes send back.
@@ -29,6 +33,8 @@ pub enum Form {
     /// Their own choice for a `topk` or `bottomk`, which is made again in place of its input.
     Candidates(Span),
     Series,
+    /// The finished groups of an aggregation, none of which spans two shards.
+    Results,
 }
 
 /// The form, and the expression in which each series comes from one series of a selector.
@@ -38,35 +44,6 @@ pub fn form_of(expr: &Expr) -> Option<(Form, &Expr)> {
     match node.op {
         Sum | Avg | Count | Min | Max | Group | Stddev | Stdvar => Some((Form::Groups(node.op), &node.expr)),
         Topk | Bottomk => Some((Form::Candidates(node.expr.span), &node.expr)),
-        _ => None,
-    }
-}
-
-/// The operand that each series of the result comes from, whatever other series there are.
-fn source_of(expr: &Expr) -> Option<&Expr> {
-    let is_scalar = |expr: &Expr| expr.value_type() == ValueType::Scalar;
-    match &expr.kind {
-        ExprKind::Paren(inner) | ExprKind::Unary { operand: inner, .. } => Some(inner),
-        ExprKind::Subquery(subquery) => Some(&subquery.expr),
-        ExprKind::Call(call) => match call.function.kernel {
-            Kernel::Window(_)
-            | Kernel::Point(_)
-            | Kernel::HistogramPoint(_)
-            | Kernel::Planned(Planned::Timestamp | Planned::LabelReplace | Planned::LabelJoin) => call
-                .arguments
-                .iter()
-                .find(|argument| matches!(argument.value_type(), ValueType::Vector | ValueType::Matrix)),
-            _ => None,
-        },
-        ExprKind::Binary(binary) if is_scalar(&binary.left) => Some(&binary.right),
-        ExprKind::Binary(binary) if is_scalar(&binary.right) => Some(&binary.left),
-        ExprKind::Binary(binary) if !binary.matching.fills() => {
-            match (binary.matching.cardinality, binary.op) {
-                (Cardinality::ManyToOne, _) | (_, BinaryOp::And | BinaryOp::Unless) => Some(&binary.left),
-                (Cardinality::OneToMany, _) => Some(&binary.right),
-                _ => None,
-            }
-        }
         _ => None,
     }
 }
@@ -95,15 +72,65 @@ fn calls_info(expr: &Expr) -> bool {
 }
 
 impl Planner {
-    pub(super) fn cut<'a>(&self, expr: &'a Expr, mut grid: Grid) -> Result<Option<Cut<'a>>> {
-        let Some((form, mut source)) = form_of(expr) else { return Ok(None) };
+    pub(super) fn cut<'a>(&self, expr: &'a Expr, grid: Grid) -> Result<Option<Cut<'a>>> {
         // These are planned through their operand, which gets its own look.
         if matches!(expr.kind, ExprKind::Paren(_)) || calls_info(expr) {
             return Ok(None);
         }
-        let (mut reach, mut joins_series) = (self.context.lookback, false);
+        match self.cut_between_series(expr, grid)? {
+            None => self.cut_between_workloads(expr, grid),
+            cut => Ok(cut),
+        }
+    }
+
+    fn cut_between_series<'a>(&self, expr: &'a Expr, grid: Grid) -> Result<Option<Cut<'a>>> {
+        let Some((form, source)) = form_of(expr) else { return Ok(None) };
+        let Some((selector, times)) = self.selector_under(source, grid, source_of)? else { return Ok(None) };
+        let repeated: Vec<_> = placed(expr).into_iter().filter(|other| other.0 != selector.0).collect();
+        let metric = sole_metric(&selector.1.matchers);
+        let joins_series = std::iter::successors(Some(source), |&expr| source_of(expr)).any(may_join_series);
+        // Equal labels are looked for only among the series that come back.
+        if matches!(form, Form::Candidates(_)) && (joins_series || metric.is_none()) {
+            return Ok(None);
+        }
+        // A shard narrows every read of its metric, or of all metrics where the selector names no one.
+        let is_apart =
+            |other: &Placed| sole_metric(&other.1.matchers).zip(metric).is_some_and(|(a, b)| a != b);
+        Ok(repeated.iter().all(is_apart).then_some(Cut {
+            form,
+            selector,
+            times,
+            repeated,
+            by_workload: false,
+        }))
+    }
+
+    fn cut_between_workloads<'a>(&self, expr: &'a Expr, grid: Grid) -> Result<Option<Cut<'a>>> {
+        let (form, inner) = match form_of(expr) {
+            Some((Form::Candidates(_), _)) => return Ok(None),
+            found => found.unwrap_or((Form::Results, expr)),
+        };
+        let first_reader = |expr: &'a Expr| expr.children().find(|child| reads_series(child));
+        let Some((selector, times)) = self.selector_under(inner, grid, first_reader)? else {
+            return Ok(None);
+        };
+        let workloads = self.snapshot.workload_label().zip(sole_metric(&selector.1.matchers));
+        let is_apart =
+            workloads.is_some_and(|(label, metric)| Workloads { label, metric }.stay_apart_in(inner));
+        let cut = Cut { form, selector, times, repeated: vec![], by_workload: true };
+        Ok((is_apart && needs_whole_series(inner)).then_some(cut))
+    }
+
+    /// The selector that `next` leads down to, and roughly the times that it reads.
+    fn selector_under<'a>(
+        &self,
+        mut expr: &'a Expr,
+        mut grid: Grid,
+        next: impl Fn(&'a Expr) -> Option<&'a Expr>,
+    ) -> Result<Option<(Placed<'a>, TimeRange)>> {
+        let mut reach = self.context.lookback;
         let selector = loop {
-            match &source.kind {
+            match &expr.kind {
                 ExprKind::Selector(selector) => break &**selector,
                 ExprKind::Range(range) => {
                     reach = reach.max(self.duration(&range.range)?);
@@ -115,25 +142,10 @@ impl Planner {
                 }
                 _ => {}
             }
-            let Some(next) = source_of(source) else { return Ok(None) };
-            (joins_series, source) = (joins_series || may_join_series(source), next);
+            let Some(operand) = next(expr) else { return Ok(None) };
+            expr = operand;
         };
-        let (grid, place) = (self.shifted(grid, &selector.shift)?, source.span.start);
-        let repeated: Vec<_> = placed(expr).into_iter().filter(|other| other.0 != place).collect();
-        let metric = sole_metric(&selector.matchers);
-        // Equal labels are looked for only among the series that come back.
-        if matches!(form, Form::Candidates(_)) && (joins_series || metric.is_none()) {
-            return Ok(None);
-        }
-        // A shard narrows every read of its metric, or of all metrics where the selector names no one.
-        let is_apart =
-            |other: &Placed| sole_metric(&other.1.matchers).zip(metric).is_some_and(|(a, b)| a != b);
-        let times = TimeRange::new(grid.start - reach, grid.end());
-        Ok(repeated.iter().all(is_apart).then_some(Cut {
-            form,
-            selector: (place, selector),
-            times,
-            repeated,
-        }))
+        let grid = self.shifted(grid, &selector.shift)?;
+        Ok(Some(((expr.span.start, selector), TimeRange::new(grid.start - reach, grid.end()))))
     }
 }

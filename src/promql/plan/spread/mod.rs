@@ -6,7 +6,9 @@
 
 mod cut;
 mod partial;
+mod source;
 mod task;
+mod workloads;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -81,7 +83,7 @@ impl Planner {
             .push(format!("DistributedExec: nodes={nodes}, each on its shard of the series\n  {expr}\n"));
         let vector = match cut.form {
             Form::Groups(op) => Some(self.merged_groups(op, partials, scope)?),
-            Form::Series => Some(self.concatenated(partials, scope)?),
+            Form::Series | Form::Results => Some(self.concatenated(partials, scope)?),
             Form::Candidates(input) => {
                 cluster.input = Some((input, self.concatenated(partials, scope)?));
                 None
@@ -108,6 +110,9 @@ impl Planner {
             if points * SAMPLES_PER_POINT > samples || saved < cluster.workers.least_samples() {
                 return Ok(None);
             }
+        }
+        if cut.by_workload {
+            return Ok(surveys[0].by_workload().map(Arc::new));
         }
         let repeated: u64 = surveys[1..].iter().map(|survey| survey.samples).sum();
         Ok(Some(surveys.swap_remove(0)).filter(|survey| repeated <= survey.samples / 2))

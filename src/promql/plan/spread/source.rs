@@ -1,0 +1,33 @@
+//! Where an expression's series come from.
+
+use crate::promql::functions::{Kernel, Planned, ValueType};
+use crate::promql::syntax::{BinaryOp, Cardinality, Expr, ExprKind};
+
+/// The operand that each series of the result comes from, whatever other series there are.
+pub fn source_of(expr: &Expr) -> Option<&Expr> {
+    let is_scalar = |expr: &Expr| expr.value_type() == ValueType::Scalar;
+    match &expr.kind {
+        ExprKind::Paren(inner) | ExprKind::Unary { operand: inner, .. } => Some(inner),
+        ExprKind::Subquery(subquery) => Some(&subquery.expr),
+        ExprKind::Call(call) => match call.function.kernel {
+            Kernel::Window(_)
+            | Kernel::Point(_)
+            | Kernel::HistogramPoint(_)
+            | Kernel::Planned(Planned::Timestamp | Planned::LabelReplace | Planned::LabelJoin) => call
+                .arguments
+                .iter()
+                .find(|argument| matches!(argument.value_type(), ValueType::Vector | ValueType::Matrix)),
+            _ => None,
+        },
+        ExprKind::Binary(binary) if is_scalar(&binary.left) => Some(&binary.right),
+        ExprKind::Binary(binary) if is_scalar(&binary.right) => Some(&binary.left),
+        ExprKind::Binary(binary) if !binary.matching.fills() => {
+            match (binary.matching.cardinality, binary.op) {
+                (Cardinality::ManyToOne, _) | (_, BinaryOp::And | BinaryOp::Unless) => Some(&binary.left),
+                (Cardinality::OneToMany, _) => Some(&binary.right),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
