@@ -150,43 +150,47 @@ impl LabelIndex {
     }
 
     fn matching(&self, matchers: &[Matcher]) -> Vec<LocalId> {
-        let narrowest = self.narrowest(matchers);
-        let mut series = match &narrowest {
-            Some((_, pairs)) if pairs.len() == 1 => self.series_with(pairs[0]).to_vec(),
-            Some((_, pairs)) => {
-                sorted_set(pairs.iter().flat_map(|&p| self.series_with(p)).copied().collect())
-            }
+        let (passing, narrowest) = self.passing_pairs(matchers);
+        let mut series = match narrowest.and_then(|i| passing[i].as_deref()) {
+            Some(&[pair]) => self.series_with(pair).to_vec(),
+            Some(pairs) => sorted_set(pairs.iter().flat_map(|&p| self.series_with(p)).copied().collect()),
             None => (0..self.len() as LocalId).collect(),
         };
         for (i, matcher) in matchers.iter().enumerate() {
-            if !series.is_empty() && narrowest.as_ref().is_none_or(|used| used.0 != i) {
-                self.retain_matching(matcher, &mut series);
+            match passing[i].as_deref() {
+                _ if series.is_empty() || narrowest == Some(i) => {}
+                Some([pair]) => series.retain(|&series| self.pairs_of(series).contains(pair)),
+                _ => self.retain_matching(matcher, &mut series),
             }
         }
         series
     }
 
-    /// The matcher that leaves the fewest series, and the pairs that pass it.
-    fn narrowest(&self, matchers: &[Matcher]) -> Option<(usize, Vec<PairId>)> {
+    /// For each matcher, the pairs that pass it, where one is required and they are cheap to find. With
+    /// them comes the place of the matcher that leaves the fewest series.
+    fn passing_pairs(&self, matchers: &[Matcher]) -> (Vec<Option<Vec<PairId>>>, Option<usize>) {
         let mut required: Vec<_> = matchers.iter().enumerate().filter(|m| !m.1.matches("")).collect();
         required.sort_by_key(|m| m.1.literals().is_none());
-        let (mut fewest, mut best, mut builder) = (usize::MAX, None, LabelsBuilder::default());
+        let (mut passing, mut builder) = (vec![None; matchers.len()], LabelsBuilder::default());
+        let (mut fewest, mut narrowest) = (usize::MAX, None);
         for (i, matcher) in required {
-            let named = self.pairs_named(&matcher.name);
+            let named = || self.pairs_named(&matcher.name);
             let pairs: Vec<_> = match matcher.literals() {
+                _ if fewest == 0 => break,
                 Some(values) => values
                     .iter()
                     .filter_map(|value| self.find(builder.build([(&*matcher.name, &**value)])))
                     .collect(),
-                None if named.len() >= fewest => continue,
-                None => named.iter().copied().filter(|&pair| matcher.matches(self.pair(pair).1)).collect(),
+                None if named().len() >= fewest => continue,
+                None => named().iter().copied().filter(|&pair| matcher.matches(self.pair(pair).1)).collect(),
             };
             let count = pairs.iter().map(|&pair| self.series_with(pair).len()).sum();
             if count < fewest {
-                (fewest, best) = (count, Some((i, pairs)));
+                (fewest, narrowest) = (count, Some(i));
             }
+            passing[i] = Some(pairs);
         }
-        best
+        (passing, narrowest)
     }
 
     fn retain_matching(&self, matcher: &Matcher, series: &mut Vec<LocalId>) {

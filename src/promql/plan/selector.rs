@@ -19,6 +19,8 @@ use crate::storage::{ClockId, Projection, Scan, Selection, SeriesData, Streams};
 
 /// A scan lets other tasks run, and itself be cancelled, after this many samples.
 const SAMPLES_PER_TURN: usize = 1 << 20;
+/// Opening a part's files and first pages takes about as long as scanning this many samples.
+const COST_OF_A_PART: usize = 10_000;
 /// Each partition keeps its own cells for the groups and steps that it meets, so a scan gets no more
 /// partitions than threads where those could be many.
 const MAX_TAPERED_CELLS: usize = 8 << 20;
@@ -107,7 +109,8 @@ impl Planner {
         F: FnMut(u32, &mut SeriesData, bool, &mut Rows) -> Result<()> + Send + 'static,
     {
         let Selected { labels, selection, description, projected } = selected;
-        let work = selection.weight() + (labels.len() * scope.grid.count) as u64;
+        let work = selection.weight()
+            + (labels.len() * scope.grid.count + selection.part_count() * COST_OF_A_PART) as u64;
         let most_groups = labels.chunk_by(|a, b| a == b).count();
         let mut sizes = self.context.tapered(work);
         if most_groups * (scope.grid.count + CELLS_PER_GROUP) > MAX_TAPERED_CELLS

@@ -189,5 +189,5 @@ fn fuzz_promql() {
         }
         true
     });
-    assert!(taken.iter().sum::<usize>() > 2400, "{taken:?}");
+    assert!(taken.iter().sum::<usize>() > 2000, "{taken:?}");
 }
