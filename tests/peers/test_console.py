@@ -270,3 +270,18 @@ def test_leaving_a_page_cancels_its_query_and_so_does_the_button(console, open_c
     usage = demo.api("workspaces")[0]["usage"]
     assert watcher.figures("Storage")["Samples"] == f"{usage['stored_samples']:,}"
     assert watcher.rows("Workspaces")[0][2] == "50,000,000"
+
+
+@pytest.mark.parametrize(("language", "route"), [("promql", "query"), ("sql", "sql")])
+def test_every_example_has_an_answer(console, demo, language, route):
+    console.open("explore", language=language)
+    examples = console.page.locator(".examples code")
+    expect(examples).to_have_count(3)
+    for query in examples.all_inner_texts():
+        answer = demo.api(route, query=query)
+        assert answer["rows" if language == "sql" else "result"], query
+
+
+def test_the_job_pages_network_is_summarised_in_the_scan(demo):
+    plan = str(rows(demo, "EXPLAIN SELECT * FROM job_network()"))
+    assert plan.count("rows=summaries") == 3 and "rows=samples" not in plan
