@@ -89,7 +89,9 @@ def test_quantiles_and_joins_by_job_run_on_whole_jobs(site, launch):
     for _ in ("heads", "files"):
         for query in on_whole_jobs:
             plan = nodes[0].api("explain", query=query, **span)["plan"]
-            assert "DistributedExec: nodes=3" in plan and "Scan" not in plan and "Stage 2" not in plan, plan
+            assert "DistributedExec: nodes=3" in plan, plan
+            assert "Scan" not in plan, plan
+            assert "Stage 2" not in plan, plan
         for query in (*on_whole_jobs, "quantile by (team) (0.5, util)"):
             assert points(nodes[1], query) == pytest.approx(points(prometheus, query), rel=1e-9), query
         nodes[2].admin("compact")

@@ -284,4 +284,5 @@ def test_every_example_has_an_answer(console, demo, language, route):
 
 def test_the_job_pages_network_is_summarised_in_the_scan(demo):
     plan = str(rows(demo, "EXPLAIN SELECT * FROM job_network()"))
-    assert plan.count("rows=summaries") == 3 and "rows=samples" not in plan
+    assert plan.count("rows=summaries") == 3
+    assert "rows=samples" not in plan
