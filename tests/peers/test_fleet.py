@@ -294,6 +294,15 @@ def test_a_fault_is_open_while_its_code_stands(case):
     assert open_at(115) == [["GPU-a1", 79, "isolate the node"]]
 
 
+def test_hours_keep_the_fractions_of_a_second(case):
+    times = [1000 * case.start + milliseconds for milliseconds in (2_100, 32_100, 62_100, 92_820)]
+    labels = {"__name__": UTIL, **gpu("a", 0, **pod("video", "v"))}
+    case.pending.append(Series(labels, list(zip(times, [90, 90, 90, None], strict=True))))
+    case.add(POWER, gpu("a", 0, **pod("video", "v")), 400, (0, 2))
+    for view in ("gpu_usage", "gpu_hours_over_time"):
+        assert case.view(view, "hours") == [[pytest.approx(90.72 / 3600, abs=1e-6)]], view
+
+
 def test_hours_are_split_among_the_steps(case):
     case.gpu(gpu("a", 0, **pod("video", "v")), 90, (15, 105))
     for team in ("video", "audio"):

@@ -1,5 +1,6 @@
 //! The functions that SQL offers: DataFusion's, less a few, and those for counters and gauges.
 
+mod date_part;
 mod extremes;
 mod over_time;
 mod spread;
@@ -29,8 +30,8 @@ const LEFT_OUT: [&str; 8] = [
 
 pub fn scalars() -> Vec<Arc<ScalarUDF>> {
     let mut functions = SessionStateDefaults::default_scalar_functions();
-    functions.retain(|function| !LEFT_OUT.contains(&function.name()));
-    functions.push(super::guard::size_check());
+    functions.retain(|function| !LEFT_OUT.contains(&function.name()) && function.name() != "date_part");
+    functions.extend([date_part::function(), super::guard::size_check()]);
     functions
 }
 
@@ -42,6 +43,7 @@ pub fn aggregates() -> Vec<Arc<AggregateUDF>> {
 
 pub fn planners() -> Vec<Arc<dyn ExprPlanner>> {
     let mut planners = SessionStateDefaults::default_expr_planners();
+    planners.insert(0, Arc::new(date_part::Extract));
     planners.push(Arc::new(Subscripts));
     planners
 }
