@@ -132,7 +132,10 @@ class Soak:
         now, peak = re.findall(r"Vm(?:RSS|HWM):\s*(\d+)", (process / "status").read_text())[::-1]
         open_files = len(os.listdir(process / "fd"))
         files = sum(len(names) for _, _, names in os.walk(self.store))
-        memory = f"{int(now) >> 10:5} MiB, peak {int(peak) >> 10:5}"
+        with self.server.new_session() as session:
+            metrics = session.get(f"{self.server.url}/metrics").text
+        cache = int(re.findall(r"(?m)^luciola_index_cache_bytes (\d+)", metrics)[0])
+        memory = f"{int(now) >> 10:5} MiB, peak {int(peak) >> 10:5}, index cache {cache >> 20:4}"
         print(f"{3 * turn:3} min {memory}, {open_files:4} open, {files:4} files", flush=True)
 
     def fill_the_disk(self) -> None:
