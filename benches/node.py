@@ -62,13 +62,15 @@ def busy(ours: str, peer: str) -> None:
                 for query, before in zip(asked, answers, strict=True):
                     assert url != ours or not difference(query.ask(url)[1], before), query.name
                 assert writer.poll() is None, "the writes ended"
+                # Before the sender is stopped, which cuts its writes short.
+                assert url != ours or not failed_writes(ours), failed_writes(ours)
             finally:
                 writer.terminate()
         time.sleep(10)
     leads = [theirs / own for own, theirs in zip(*times, strict=True)]
     for query, own, theirs, lead in zip(asked, *times, leads, strict=True):
         print(f"{query.name:16}{own:8.1f} ms{theirs:8.1f} ms{lead:6.1f}x")
-    print(f"geometric mean {statistics.geometric_mean(leads):.1f}x; failed writes: {failed_writes(ours)}")
+    print(f"geometric mean {statistics.geometric_mean(leads):.1f}x, and no write failed")
 
 
 def growth(what: str, pairs: list[tuple[tuple[Any, str], tuple[Any, str]]]) -> None:
