@@ -10,7 +10,7 @@ from typing import Self
 import requests
 from clusters import Node
 
-TARGETS = 6
+TARGETS_PER_NODE = 2
 PACE = 0.2
 
 
@@ -29,11 +29,25 @@ class Read(Operation):
     count: int
 
 
+def targets_on_each(nodes: list[Node]) -> list[str]:
+    """A target's node follows from a hash of the nodes' ports, so any fixed few may leave a node idle."""
+    found: list[list[str]] = [[] for _ in nodes]
+    for target in map(str, range(200)):
+        before = [node.metric("luciola_head_series") for node in nodes]
+        nodes[0].put_text(f'probe{{instance="{target}"}} 1\n')
+        for node, held, own in zip(nodes, before, found, strict=True):
+            if node.metric("luciola_head_series") > held and len(own) < TARGETS_PER_NODE:
+                own.append(target)
+        if all(len(own) == TARGETS_PER_NODE for own in found):
+            return [target for own in found for target in own]
+    raise AssertionError(f"a node gets no share of the writes: {found}")
+
+
 class History:
     """Write number N is one sample of value N, N ms after the start, in a series for each target."""
 
     def __init__(self, nodes: list[Node]) -> None:
-        self.start = int(time.time()) - 600
+        self.start, self.targets = int(time.time()) - 600, targets_on_each(nodes)
         self.numbers = itertools.count()
         self.sent: set[int] = set()
         self.acknowledged: dict[int, Operation] = {}
@@ -73,7 +87,7 @@ class History:
         number, began = next(self.numbers), time.monotonic()
         self.sent.add(number)
         at = self.start * 1000 + number
-        body = "".join(f'steady{{instance="{target}"}} {number} {at}\n' for target in range(TARGETS))
+        body = "".join(f'steady{{instance="{target}"}} {number} {at}\n' for target in self.targets)
         session.post(f"{node.url}/api/v1/import/prometheus", body, timeout=60).raise_for_status()
         self.acknowledged[number] = Operation(node, began, time.monotonic())
 
@@ -97,12 +111,12 @@ class History:
         assert not self.faults
         for read in self.reads:
             due = {number for number, write in self.acknowledged.items() if write.ended < read.began}
-            for target in map(str, range(TARGETS)):
+            for target in self.targets:
                 found = read.writes.get(target, [])
                 assert len(found) == len(set(found)), "a sample is read twice"
                 assert set(found) <= self.sent, "a sample was never sent"
                 assert due <= set(found), f"acknowledged, but not read: {sorted(due - set(found))}"
-            assert len(due) * TARGETS <= read.count <= len(self.sent) * TARGETS, "the count is wrong"
+            assert len(due) <= read.count / len(self.targets) <= len(self.sent), "the count is wrong"
 
     def longest_gap(self, nodes: list[Node], began: float, ended: float) -> float:
         """The longest that any of the nodes went without finishing a write, or a read, in that time."""

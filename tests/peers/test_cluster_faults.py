@@ -30,10 +30,7 @@ def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
                 return site.minio.names("faults/workspaces/default/wal")
 
             with phase("no fault", nodes):
-                wait_until(
-                    lambda: all(node.metric("luciola_head_series") for node in nodes) or len(logs()) > 30,
-                    "writes",
-                )
+                wait_until(lambda: len(history.acknowledged) > 10, "writes")
 
             with phase("kill -9 with the disk wiped", [b, c]):
                 a.kill()
@@ -80,6 +77,6 @@ def test_nothing_acknowledged_is_lost_or_left_out(tmp_path_factory):
         assert set(history.refusals) == {503}
         print(f"{len(history.acknowledged)} writes acknowledged, {len(history.reads)} reads checked")
 
-        history.reads[-1].writes["0"].remove(max(history.acknowledged))
+        history.reads[-1].writes[history.targets[0]].remove(max(history.acknowledged))
         with pytest.raises(AssertionError, match="acknowledged, but not read"):
             history.check()
