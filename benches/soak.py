@@ -34,6 +34,8 @@ DEPLOY = Path(__file__).parents[1] / "deploy"
 NODES, NODES_PER_REQUEST, GPUS, SCRAPE_SECONDS, SCRAPES_PER_POD = 2000, 25, 8, 30, 20
 FIELDS = "GPU_UTIL GPU_TEMP POWER_USAGE SM_CLOCK FB_USED FB_FREE MEMORY_TEMP MEM_COPY_UTIL"
 METRICS = [f"DCGM_FI_DEV_{field}" for field in FIELDS.split()]
+WRITE_SECONDS, FLUSH_SECONDS = SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, 130
+DASHBOARD_SECONDS = 3600
 LARGEST_DISK = 16 << 30
 
 
@@ -59,7 +61,8 @@ def scrapes(nodes: range, tick: int, when: float) -> tuple[bytes, int]:
 
 class Soak:
     def __init__(self, server: Any, store: Path) -> None:
-        self.server, self.store, self.began = server, store, time.time()
+        self.server, self.store, self.writes = server, store, 0
+        self.began = self.first_scrape = time.time() - DASHBOARD_SECONDS
         self.is_over, self.disk_is_full = threading.Event(), False
         self.tally: Counter[str] = Counter()
 
@@ -73,16 +76,25 @@ class Soak:
                 return
             work(turn)
 
-    def write(self, turn: int) -> None:
-        tick, share = divmod(turn, NODES // NODES_PER_REQUEST)
+    def catch_up(self) -> None:
+        """Fills the dashboards' hour first, or with churn their work would grow all through the run."""
+        while self.began < time.time():
+            self.write(self.writes)
+            self.began += WRITE_SECONDS
+            if self.writes % (FLUSH_SECONDS // WRITE_SECONDS) == 0:
+                self.flush(self.writes)
+
+    def write(self, _: int) -> None:
+        tick, share = divmod(self.writes, NODES // NODES_PER_REQUEST)
         nodes = range(share * NODES_PER_REQUEST, (share + 1) * NODES_PER_REQUEST)
-        body, total = scrapes(nodes, tick, self.began + tick * SCRAPE_SECONDS)
+        body, total = scrapes(nodes, tick, self.first_scrape + tick * SCRAPE_SECONDS)
         while (reply := self.post("write", body, wire.HEADERS)).status_code == 503:
             assert "Retry-After" in reply.headers
             self.tally[f"writes put off {'by the full disk' if self.disk_is_full else 'otherwise'}"] += 1
             time.sleep(0.5)
         assert reply.status_code == 204, reply.text
         self.tally.update(samples=len(nodes) * len(NAMES) * GPUS, sum=total)
+        self.writes += 1
 
     def dashboard(self, _: int) -> None:
         board = json.loads((DEPLOY / "grafana/dashboards/fleet.json").read_text())
@@ -92,7 +104,7 @@ class Soak:
         variables |= {"__rate_interval": "2m", "__range": "1h", "team": ".*"}
         for target in (target for panel in board["panels"] for target in panel["targets"]):
             query = re.sub(r"\$\{(\w+)}|\$([a-z_]+)", lambda m: str(variables[m[1] or m[2]]), target["expr"])
-            form = {"query": query, "start": time.time() - 3600, "end": time.time(), "step": 60}
+            form = {"query": query, "start": time.time() - DASHBOARD_SECONDS, "end": time.time(), "step": 60}
             reply = self.post("query" if target.get("instant") else "query_range", form)
             assert reply.ok, reply.text
             self.tally["panels"] += 1
@@ -161,8 +173,9 @@ class Soak:
         print(f"all is stored: {dict(self.tally)}; rules: {dict(Counter(rule['health'] for rule in rules))}")
 
     def run(self, minutes: float) -> None:
-        paces = {self.write: SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, self.dashboard: 60, self.month: 60}
-        paces |= {self.misbehave: 20, self.flush: 130, self.report: 180}
+        self.catch_up()
+        paces = {self.write: WRITE_SECONDS, self.dashboard: 60, self.month: 60}
+        paces |= {self.misbehave: 20, self.flush: FLUSH_SECONDS, self.report: 180}
         with ThreadPoolExecutor(len(paces)) as pool:
             jobs = [pool.submit(self.every, seconds, work) for work, seconds in paces.items()]
             for job in jobs:
