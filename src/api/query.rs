@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
+use indicatif::HumanCount;
 use serde_json::json;
 
 use super::caller::Caller;
@@ -14,8 +15,9 @@ use super::scope::Scope;
 use super::{App, answer};
 use crate::model::Timestamp;
 use crate::promql::{Evaluation, Query, syntax};
+use crate::storage::Workspace;
 
-const MAX_STEPS: i64 = 11_000;
+const MAX_STEPS: u32 = 11_000;
 
 pub async fn instant(
     State(app): State<Arc<App>>,
@@ -32,7 +34,8 @@ pub async fn range(
     caller: Caller,
     params: Params,
 ) -> Result<Response> {
-    run(&app, scope, caller, &params, over_a_range(&params)?).await
+    let evaluation = over_a_range(&params, &scope.0)?;
+    run(&app, scope, caller, &params, evaluation).await
 }
 
 /// Takes the parameters of either kind of query.
@@ -43,7 +46,7 @@ pub async fn explain(
     params: Params,
 ) -> Result<Response> {
     let is_range = ["start", "end", "step"].iter().any(|name| params.has(name));
-    let evaluation = if is_range { over_a_range(&params)? } else { at_an_instant(&params)? };
+    let evaluation = if is_range { over_a_range(&params, &workspace)? } else { at_an_instant(&params)? };
     let query = query(&params, evaluation)?;
     let listed = app.running.add(&workspace, caller, "promql", &query.text);
     let plan = listed.run(app.engine.explain(workspace, query)).await?;
@@ -82,7 +85,7 @@ fn at_an_instant(params: &Params) -> Result<Evaluation> {
     params.time_or("time", Timestamp::now()).map(Evaluation::Instant)
 }
 
-fn over_a_range(params: &Params) -> Result<Evaluation> {
+fn over_a_range(params: &Params, workspace: &Workspace) -> Result<Evaluation> {
     let (start, end) = (params.time("start")?, params.time("end")?);
     if end < start {
         return Err(ApiError::parameter("end", "end timestamp must not be before start time"));
@@ -92,10 +95,13 @@ fn over_a_range(params: &Params) -> Result<Evaluation> {
         let cause = "zero or negative query resolution step widths are not accepted. Try a positive integer";
         return Err(ApiError::parameter("step", cause));
     }
-    if (end - start).0 / step.0 > MAX_STEPS {
-        let cause = "exceeded maximum resolution of 11,000 points per timeseries. \
-                     Try decreasing the query resolution (?step=XX)";
-        return Err(ApiError::BadData(cause.into()));
+    let limit = workspace.settings().max_range_steps.map_or(MAX_STEPS, u32::from).min(Evaluation::MAX_STEPS);
+    if (end - start).0 / step.0 > limit.into() {
+        return Err(ApiError::BadData(format!(
+            "exceeded maximum resolution of {} points per timeseries. \
+             Try decreasing the query resolution (?step=XX)",
+            HumanCount(limit.into())
+        )));
     }
     Ok(Evaluation::Range { start, end, step })
 }

@@ -254,7 +254,9 @@ pub async fn put_file(
     file: Body,
 ) -> Result<StatusCode> {
     let file = body::read(file, MAX_FILE_BYTES, |_| Ok(())).await?;
-    Shelf(workspace.blobs()).put(&name_in(captures), file, app.engine.features()).await?;
+    Shelf(workspace.blobs())
+        .put(&name_in(captures), file, app.engine.features(), &workspace.settings())
+        .await?;
     app.ruler()?.announce_change(workspace.id()).await;
     Ok(StatusCode::NO_CONTENT)
 }

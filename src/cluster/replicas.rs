@@ -69,8 +69,7 @@ impl Replicas {
         if batch.series().next().is_none_or(|first| sender(&settings, first.labels).is_none()) {
             return Ok((batch, vec![]));
         }
-        let failover =
-            settings.ha_failover.map_or(FAILOVER, |period| Duration::from_millis(period.0.0 as u64));
+        let failover = settings.ha_failover.map_or(FAILOVER, Duration::from);
         let (mut out, senders) = split(&settings, batch);
         let mut kept = vec![];
         for ((name, _), sent) in senders {
@@ -99,6 +98,7 @@ impl Replicas {
         failover: Duration,
     ) -> Result<Elected> {
         let all = workspace.elected();
+        let limit = workspace.settings().max_ha_groups.map_or(MAX_GROUPS, usize::from);
         let since = match all.get(name) {
             Some(elected) if elected.replica == replica => return Ok(elected.clone()),
             Some(elected) => {
@@ -110,9 +110,9 @@ impl Replicas {
                 tracing::info!(group = name, from = elected.replica, to = replica, "an HA pair fails over");
                 group.newest
             }
-            None if all.len() >= MAX_GROUPS => {
+            None if all.len() >= limit => {
                 return Err(StorageError::Limit(format!(
-                    "{name} refused: the limit of {MAX_GROUPS} HA groups is reached"
+                    "{name} refused: the limit of {limit} HA groups is reached"
                 )));
             }
             None => Timestamp::MIN,

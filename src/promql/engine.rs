@@ -25,7 +25,7 @@ pub struct EngineOptions {
     pub lookback: Interval,
     /// The step of a subquery that names none.
     pub subquery_step: Interval,
-    /// A query's own timeout may only be shorter.
+    /// For workspaces that set none.
     pub timeout: Duration,
     pub threads: usize,
 }
@@ -69,7 +69,7 @@ struct Job {
 
 impl Engine {
     pub fn new(options: EngineOptions) -> std::io::Result<Engine> {
-        let executor = Arc::new(Executor::new(options.threads, options.memory / 5 * 2)?);
+        let executor = Arc::new(Executor::new(options.threads, options.memory / 5 * 2, options.timeout)?);
         Ok(Engine { options, executor, shortcuts: Shortcuts::ALL })
     }
 
@@ -89,14 +89,9 @@ impl Engine {
         self.executor.pool().reserved()
     }
 
-    /// The longest that a query may run.
-    pub fn timeout(&self) -> Duration {
-        self.options.timeout
-    }
-
     /// Runs on the engine's own threads. Dropping the future cancels the query.
     pub async fn query(&self, source: Arc<dyn Source>, query: Query) -> Result<Answer> {
-        let timeout = query.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
+        let timeout = query.timeout;
         let (tenant, (job, _cancel_on_drop)) = (source.tenant(), self.job(source, query));
         self.executor.run(tenant, timeout, async { job.await?.answer().await }).await?
     }
@@ -114,7 +109,7 @@ impl Engine {
             let job = job.await?;
             Ok(job.plan(job.context.fresh()).await?.explain())
         };
-        self.executor.run(tenant, self.options.timeout, explain).await?
+        self.executor.run(tenant, None, explain).await?
     }
 
     /// The guard reaches work that is busy between two awaits, which dropping its task does not.

@@ -28,10 +28,11 @@ pub struct Executor {
     workers: OnceLock<Arc<dyn Workers>>,
     task: Arc<TaskContext>,
     threads: usize,
+    timeout: Duration,
 }
 
 impl Executor {
-    pub(super) fn new(threads: usize, memory: usize) -> std::io::Result<Executor> {
+    pub(super) fn new(threads: usize, memory: usize, timeout: Duration) -> std::io::Result<Executor> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("luciola-query")
@@ -46,17 +47,19 @@ impl Executor {
             workers: OnceLock::new(),
             task: Arc::new(TaskContext::default().with_runtime(environment.build_arc()?)),
             threads,
+            timeout,
         })
     }
 
-    /// Waits for a turn and runs `work` on the query threads, all within `timeout`. Dropping the
-    /// future cancels the work.
+    /// Waits for a turn and runs `work` on the query threads, all within the tenant's timeout, which
+    /// `asked` can only shorten. Dropping the future cancels the work.
     pub async fn run<T: Send + 'static>(
         &self,
         tenant: Tenant,
-        timeout: Duration,
+        asked: Option<Duration>,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T> {
+        let timeout = tenant.timeout.unwrap_or(self.timeout).min(asked.unwrap_or(Duration::MAX));
         // Quick work would otherwise race the timer.
         if timeout.is_zero() {
             return Err(QueryError::Timeout);

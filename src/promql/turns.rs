@@ -86,7 +86,7 @@ mod tests {
     fn a_flood_delays_only_itself_and_turns_settle_at_the_shares() {
         let turns = Turns::new(8);
         let ask = |name: &'static str, share| {
-            (name, turns.ask(Tenant { id: WorkspaceId::new(name).unwrap(), share }))
+            (name, turns.ask(Tenant { id: WorkspaceId::new(name).unwrap(), share, timeout: None }))
         };
         let mut waiting: Vec<_> = (0..100).map(|_| ask("flood", 1)).collect();
         assert!(ask("quiet", 1).1.try_recv().is_ok());

@@ -16,7 +16,7 @@ use super::rule::Group;
 use super::state::{FORMAT_VERSION, Slot, key_of};
 use crate::model::WorkspaceId;
 use crate::promql::Features;
-use crate::storage::{BlobInfo, Blobs, StorageError, Workspace};
+use crate::storage::{BlobInfo, Blobs, StorageError, Workspace, WorkspaceSettings};
 
 const PREFIX: &str = "rules.";
 const MAX_NAME: usize = 100;
@@ -62,12 +62,17 @@ impl Shelf {
     }
 
     /// Stores nothing of a file that has a mistake.
-    pub async fn put(&self, name: &str, bytes: Vec<u8>, features: Features) -> Result<(), ShelfError> {
+    pub async fn put(
+        &self,
+        name: &str,
+        bytes: Vec<u8>,
+        features: Features,
+        settings: &WorkspaceSettings,
+    ) -> Result<(), ShelfError> {
+        let limit = settings.max_rule_files.map_or(MAX_FILES, usize::from);
         let (blob, names) = (blob_of(name)?, self.names().await?);
-        if names.len() >= MAX_FILES && !names.iter().any(|known| known == name) {
-            return Err(ShelfError::Invalid(format!(
-                "the workspace is at the limit of {MAX_FILES} rule files"
-            )));
+        if names.len() >= limit && !names.iter().any(|known| known == name) {
+            return Err(ShelfError::Invalid(format!("the workspace is at the limit of {limit} rule files")));
         }
         let groups = tokio::task::block_in_place(|| file::parse(name, &bytes, features));
         if groups.map_err(|problems| ShelfError::Invalid(problems.to_string()))?.is_empty() {

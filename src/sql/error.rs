@@ -24,7 +24,7 @@ pub enum SqlError {
     Execution(String),
     #[error("{0}")]
     Internal(String),
-    #[error("the query timed out: narrow it, or raise --query-timeout")]
+    #[error("the query timed out: narrow it, or raise --query-timeout or the workspace's query_timeout")]
     Timeout,
     #[error("the client stopped reading the result")]
     Stalled,

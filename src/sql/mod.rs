@@ -112,7 +112,7 @@ impl Engine {
         timeout: Option<Duration>,
         work: impl FnOnce(Catalog) -> F + Send + 'static,
     ) -> Result<T> {
-        let (engine, longest, tenant) = (self.clone(), self.promql.timeout(), workspace.tenant());
+        let (engine, tenant) = (self.clone(), workspace.tenant());
         let ended = CancellationToken::new();
         let _ends_on_drop = ended.clone().drop_guard();
         let work = async move {
@@ -121,10 +121,7 @@ impl Engine {
             let catalog = Catalog::new(engine, snapshot, Uploads(workspace.blobs()), ended);
             work(catalog.clone()).await
         };
-        self.promql
-            .executor()
-            .run(tenant, timeout.map_or(longest, |timeout| timeout.min(longest)), work)
-            .await?
+        self.promql.executor().run(tenant, timeout, work).await?
     }
 
     /// As `ask`, for work that yields a stream. Its items are made only shortly before they are taken.

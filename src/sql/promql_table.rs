@@ -23,8 +23,6 @@ use crate::promql::syntax::{self, AggregateOp, Cardinality, Expr, ExprKind};
 use crate::promql::{Answer, Evaluation, Query, QueryError, QueryValue, Series};
 use crate::storage::{Snapshot, Source};
 
-const MAX_STEPS: i64 = 1_000_000;
-
 #[derive(Clone)]
 pub struct PromqlTable {
     catalog: Catalog,
@@ -40,10 +38,10 @@ impl PromqlTable {
         evaluation: Evaluation,
         labels: &[String],
     ) -> datafusion::error::Result<Arc<dyn TableProvider>> {
-        if matches!(evaluation, Evaluation::Range { start, end, step } if (end - start).0 / step.0 > MAX_STEPS)
-        {
+        let limit = i64::from(Evaluation::MAX_STEPS);
+        if matches!(evaluation, Evaluation::Range { start, end, step } if (end - start).0 / step.0 > limit) {
             return datafusion::common::plan_err!(
-                "promql is over the limit of {MAX_STEPS} steps; take longer ones"
+                "promql is over the limit of {limit} steps; take longer ones"
             );
         }
         let columns: Arc<[_]> = [sample_columns(), label_columns(labels)].concat().into();

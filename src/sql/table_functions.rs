@@ -24,7 +24,7 @@ use crate::promql::Evaluation;
 
 const BUILT_IN: [&str; 7] =
     ["promql", "generate_series", "range", "fleet_readings", "fleet_steps", "fleet_spans", "fleet_signals"];
-const MAX_GENERATED_ROWS: f64 = 1e7;
+const MAX_GENERATED_ROWS: usize = 10_000_000;
 
 pub struct TableFunctions {
     pub known: Arc<Known>,
@@ -132,8 +132,10 @@ impl TableFunctions {
                 );
             }
         };
-        if rows > MAX_GENERATED_ROWS {
-            return plan_err!("{name} is over the limit of {MAX_GENERATED_ROWS} rows; take longer steps");
+        let own = self.known.catalog.snapshot.settings().max_generated_rows;
+        let limit = own.map_or(MAX_GENERATED_ROWS, usize::from);
+        if rows > limit as f64 {
+            return plan_err!("{name} is over the limit of {limit} rows; take longer steps");
         }
         let (state, values) = (&self.known.state, Vec::from_iter(values.into_iter().map(lit)));
         state.table_functions()[name].create_table_provider_with_args(TableFunctionArgs::new(&values, state))

@@ -234,15 +234,14 @@ impl Committer {
     }
 
     fn admit_metadata(&mut self, batch: &WriteBatch, new: &mut Vec<Metadata>) -> Result<()> {
+        let limit = self.state.contents().settings.max_metadata.map_or(MAX_METADATA, usize::from);
         for entry in &batch.metadata {
             if self.known_metadata.contains(entry) {
                 continue;
             }
-            if self.known_metadata.len() >= MAX_METADATA {
-                let cause = format!(
-                    "metadata of {} refused: the limit of {MAX_METADATA} entries is reached",
-                    entry.family
-                );
+            if self.known_metadata.len() >= limit {
+                let cause =
+                    format!("metadata of {} refused: the limit of {limit} entries is reached", entry.family);
                 return Err(StorageError::Partial { cause, left_out: Counts::default() });
             }
             self.known_metadata.insert(entry.clone());

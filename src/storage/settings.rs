@@ -1,6 +1,7 @@
 //! What a workspace may set for itself. It is kept in the catalog, so every node has the same.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,15 @@ pub struct WorkspaceSettings {
     pub max_body_bytes: Option<NonZeroUsize>,
     pub max_future: Option<Period>,
     pub max_days: Option<NonZeroUsize>,
+    pub max_metadata: Option<NonZeroUsize>,
+    pub max_tables: Option<NonZeroUsize>,
+    pub max_rule_files: Option<NonZeroUsize>,
+    pub max_scrapers: Option<NonZeroUsize>,
+    pub max_ha_groups: Option<NonZeroUsize>,
+    pub max_range_steps: Option<NonZeroU32>,
+    pub max_subquery_steps: Option<NonZeroU32>,
+    pub max_generated_rows: Option<NonZeroUsize>,
+    pub query_timeout: Option<Period>,
     /// Its weight against other workspaces whose queries wait.
     pub query_share: Option<NonZeroU32>,
     pub ha_replica_labels: Option<Vec<String>>,
@@ -39,6 +49,12 @@ impl TryFrom<String> for Period {
             Ok(_) => Err("must be longer than zero".to_owned()),
             Err(cause) => Err(format!("{cause}; expected a duration such as 30s, 12h or 90d")),
         }
+    }
+}
+
+impl From<Period> for Duration {
+    fn from(period: Period) -> Duration {
+        Duration::from_millis(period.0.0 as u64)
     }
 }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::Result;
 use super::catalog::Contents;
 use super::head::Head;
 use super::index::{LabelIndex, LocalId};
 use super::part::{Group, IndexCache, MetricRange, Part};
 use super::peers::Reach;
 use super::selection::{Deleted, Origin, Streams, deleted_ranges, is_wanted};
+use super::{Result, WorkspaceSettings};
 use crate::model::{METRIC_NAME, Matcher, TimeRange, Timestamp};
 
 /// How many groups of series tables are read at once.
@@ -37,6 +37,10 @@ pub(super) struct Found<'a> {
 }
 
 impl Snapshot {
+    pub fn settings(&self) -> &WorkspaceSettings {
+        &self.contents.settings
+    }
+
     pub(super) fn kept(&self, range: TimeRange) -> TimeRange {
         TimeRange::new(range.min.max(self.oldest_kept), range.max)
     }

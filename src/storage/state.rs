@@ -128,6 +128,12 @@ impl State {
         )
     }
 
+    /// As `Settings::grace`, but outlasting the workspace's own queries too.
+    pub fn grace(&self) -> Duration {
+        let own = self.view.read().contents.settings.query_timeout;
+        own.map_or(Duration::ZERO, Duration::from).saturating_mul(2).max(self.settings.grace)
+    }
+
     pub fn is_mine(&self, task: &str) -> bool {
         self.settings.peers.is_mine(&format!("{}/{task}", self.id))
     }

@@ -19,7 +19,7 @@ pub async fn sweep(state: &State, horizon: Timestamp) -> Result<()> {
     // Their writer may only be paused. After this entry it cannot add them.
     state.commit(Change::Sweep { before: horizon }.into()).await?;
     let files = recovery::unlisted(files, &state.contents());
-    tokio::time::sleep(state.settings.grace).await;
+    tokio::time::sleep(state.grace()).await;
     state.objects.delete(files).await
 }
 

@@ -261,6 +261,32 @@ async fn known_series_keep_flowing_at_the_limit() {
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn replaced_files_outlast_a_workspaces_own_query_timeout() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = StoreOptions::new(folder.path());
+    let settings = state::Settings { grace: std::time::Duration::ZERO, ..options.settings() };
+    let (store, id) = (Store::open_with(settings, options).await.unwrap(), WorkspaceId::default());
+    let workspace = store.workspace(&id).unwrap();
+    for time in [1, 2] {
+        let mut batch = WriteBatch::default();
+        batch.begin_series(series(0).view());
+        batch.push_float(Timestamp(time), 1.0);
+        workspace.write(batch).await.unwrap();
+        workspace.flush().await.unwrap();
+    }
+    let files = async || workspace.state.objects.list(part::FOLDER).await.unwrap();
+    let (replaced, reader) = (files().await, workspace.state.snapshot());
+    workspace.compact().await.unwrap();
+    drop(reader);
+    for (query_timeout, are_kept) in [(Some(Period(Interval::HOUR)), true), (None, false)] {
+        store.create(&id, Some(WorkspaceSettings { query_timeout, ..Default::default() })).await.unwrap();
+        compaction::compact(&workspace.state, compaction::Urgency::Background).await.unwrap();
+        let left = files().await;
+        assert!(replaced.iter().all(|file| left.contains(file) == are_kept), "{replaced:?} {left:?}");
+    }
+}
+
 #[tokio::test]
 async fn the_folder_of_a_prometheus_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();

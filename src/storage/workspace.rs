@@ -34,7 +34,7 @@ pub trait Source: Send + Sync {
     async fn snapshot(&self) -> Result<Snapshot>;
 
     fn tenant(&self) -> Tenant {
-        Tenant { id: WorkspaceId::default(), share: 1 }
+        Tenant { id: WorkspaceId::default(), share: 1, timeout: None }
     }
 }
 
@@ -42,6 +42,8 @@ pub trait Source: Send + Sync {
 pub struct Tenant {
     pub id: WorkspaceId,
     pub share: u32,
+    /// Takes the place of the server's.
+    pub timeout: Option<Duration>,
 }
 
 pub struct Workspace {
@@ -306,6 +308,8 @@ impl Source for Workspace {
     }
 
     fn tenant(&self) -> Tenant {
-        Tenant { id: self.id().clone(), share: self.settings().query_share.map_or(1, u32::from) }
+        let own = self.settings();
+        let share = own.query_share.map_or(1, u32::from);
+        Tenant { id: self.id().clone(), share, timeout: own.query_timeout.map(Duration::from) }
     }
 }

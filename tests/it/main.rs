@@ -11,6 +11,7 @@ mod lifecycle;
 mod queries;
 mod rules;
 mod running;
+mod settings;
 mod stored_formats;
 mod wire;
 mod writes;

@@ -101,7 +101,7 @@ impl Scrapers {
 
     /// `body` has been checked, for an author who `is_trusted` or not.
     pub async fn put(&self, workspace: &Workspace, name: &str, body: &[u8], is_trusted: bool) -> Result<()> {
-        stored::put(&workspace.blobs(), name, body, is_trusted).await?;
+        stored::put(workspace, name, body, is_trusted).await?;
         self.read(workspace).await
     }
 

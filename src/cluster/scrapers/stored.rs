@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::collect::Config;
-use crate::storage::{Blobs, Result, StorageError};
+use crate::storage::{Blobs, Result, StorageError, Workspace};
 
 const PREFIX: &str = "scraper.";
 const FORMAT_VERSION: u32 = 1;
@@ -33,10 +33,12 @@ pub async fn versions(blobs: &Blobs) -> Result<BTreeMap<String, String>> {
     Ok(all.filter_map(|blob| Some((blob.name.strip_prefix(PREFIX)?.to_owned(), blob.version))).collect())
 }
 
-pub async fn put(blobs: &Blobs, name: &str, body: &[u8], trusted: bool) -> Result<()> {
-    let (blob, others) = (blob_name(name)?, versions(blobs).await?);
-    if others.len() >= MAX_SCRAPERS && !others.contains_key(name) {
-        return Err(StorageError::Limit(format!("the workspace is at the limit of {MAX_SCRAPERS} scrapers")));
+pub async fn put(workspace: &Workspace, name: &str, body: &[u8], trusted: bool) -> Result<()> {
+    let (blobs, limit) =
+        (workspace.blobs(), workspace.settings().max_scrapers.map_or(MAX_SCRAPERS, usize::from));
+    let (blob, others) = (blob_name(name)?, versions(&blobs).await?);
+    if others.len() >= limit && !others.contains_key(name) {
+        return Err(StorageError::Limit(format!("the workspace is at the limit of {limit} scrapers")));
     }
     let header = serde_json::json!(Header { format: FORMAT_VERSION, trusted, crc32c: crc32c::crc32c(body) });
     blobs.put(&blob, [format!("{header}\n").as_bytes(), body].concat()).await

@@ -54,6 +54,11 @@ pub enum Evaluation {
     Range { start: Timestamp, end: Timestamp, step: Interval },
 }
 
+impl Evaluation {
+    /// Callers keep a range within this, since not all that its steps take is charged to the memory pool.
+    pub const MAX_STEPS: u32 = 1_000_000;
+}
+
 pub struct Planner {
     context: Arc<Context>,
     snapshot: Snapshot,

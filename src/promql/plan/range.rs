@@ -13,7 +13,7 @@ use crate::promql::kernels::arithmetic::any_absent;
 use crate::promql::syntax::{Call, Edges, ExprKind, Subquery};
 use crate::storage::{Streams, Values};
 
-const MAX_SUBQUERY_STEPS: i128 = 10_000_000;
+const MAX_SUBQUERY_STEPS: u32 = 10_000_000;
 /// A thread holds a few rows and the borders of their windows at a time.
 const BYTES_PER_STEP: usize = 48;
 
@@ -82,9 +82,10 @@ impl Planner {
         let step = step.max(Interval(1));
         let first = i128::from((ends.start - range).0.div_euclid(step.0)) + 1;
         let count = (i128::from(ends.end().0.div_euclid(step.0)) + 1 - first).max(0);
-        if count > MAX_SUBQUERY_STEPS {
+        let limit = self.snapshot.settings().max_subquery_steps.map_or(MAX_SUBQUERY_STEPS, u32::from);
+        if count > limit.into() {
             return fail(format!(
-                "the subquery has {count} steps, and the limit is {MAX_SUBQUERY_STEPS}: give it a longer step"
+                "the subquery has {count} steps, and the limit is {limit}: give it a longer step"
             ));
         }
         let grid = Grid { start: Timestamp(step.times(first as i64).0), step, count: count as usize };

@@ -60,8 +60,9 @@ impl Catalog {
             )));
         }
         let names = self.uploads.names().await?;
-        if names.len() >= MAX_TABLES && !names.contains(&name) {
-            return Err(invalid(format!("the workspace is at the limit of {MAX_TABLES} tables")));
+        let limit = self.snapshot.settings().max_tables.map_or(MAX_TABLES, usize::from);
+        if names.len() >= limit && !names.contains(&name) {
+            return Err(invalid(format!("the workspace is at the limit of {limit} tables")));
         }
         let table = if file.starts_with(b"PAR1") { read_parquet(file)? } else { csv::read(&file)? };
         let table = measured(Mapping::adopt(&name, table)?)?;

@@ -34,7 +34,7 @@ pub async fn compact(state: &State, urgency: Urgency) -> Result<()> {
     }
     // On a bucket, other nodes' queries may be reading the replaced files.
     let is_urgent = urgency == Urgency::Now && !state.objects.is_bucket();
-    outcome.and(state.delete_retired(if is_urgent { Duration::ZERO } else { state.settings.grace }).await)
+    outcome.and(state.delete_retired(if is_urgent { Duration::ZERO } else { state.grace() }).await)
 }
 
 /// False where another node changed the inputs first.
