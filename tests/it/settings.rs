@@ -31,7 +31,7 @@ fn a_limit_refuses_until_it_is_raised() {
         ("max_labels", json!([1, 2]), &[(IMPORT, "m{a=\"1\"} 1\n")], "limit of 1"),
         ("max_label_bytes", json!([16, 64]), &[(IMPORT, "m{a=\"a long enough value\"} 1\n")], "limit of 16"),
         ("max_body_bytes", json!([6, 600]), &[(IMPORT, "a 1\nb 1\n")], "limit of 6"),
-        ("max_future", json!(["1h", "2d"]), &[(IMPORT, &tomorrow)], "1h"),
+        ("max_future", json!(["1h", "2d"]), &[(IMPORT, &tomorrow)], "3600 seconds"),
         ("max_days", json!([1, 2]), &[(IMPORT, days)], "limit of 1 days"),
         (
             "max_metadata",
