@@ -41,7 +41,7 @@ def each(nodes: list[Any], metric: str) -> list[float]:
 
 
 def load(site: Any, name: str, store: str) -> None:
-    for prefix in (name, f"{name}-twin"):
+    for prefix in (name, f"{name}-twin", f"{name}-beside"):
         done = site.run("copy", store, url(prefix))
         print(done.stdout + done.stderr)
 
@@ -74,14 +74,14 @@ def shares(site: Any, name: str) -> None:
 
 
 def scaling(site: Any, name: str) -> None:
-    """A node alone, and a pair on a copy of its store, are asked in turns."""
+    """A node alone, a pair, and two lone nodes at once are asked in turns, on copies of one store."""
 
     def pinned(store: str, core: str) -> Any:
         return site.node(url(store), "--memory=4GiB", under=("/usr/bin/taskset", "-c", core))
 
     alone, pair = pinned(name, "0"), [pinned(f"{name}-twin", core) for core in "01"]
     wait_for_members(pair)
-    race_scans(name, alone.url, pair[0].url, RUNS)
+    race_scans(name, alone.url, pair[0].url, RUNS, pinned(f"{name}-beside", "1").url)
 
 
 def slowed(site: Any) -> Any:

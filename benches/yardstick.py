@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -60,14 +61,24 @@ def plain_loop_gain() -> float:
     return sorted(2 * spin("0") / spin("01") for _ in range(3))[1]
 
 
-def race_scans(name: str, slow: str, fast: str, runs: int) -> None:
-    """Asks a server with one core and one with two in turns."""
-    leads = []
+def at_once(query: Any, urls: list[str]) -> float:
+    """The milliseconds until all have answered."""
+    with ThreadPoolExecutor(len(urls)) as pool:
+        return max(pool.map(lambda url: milliseconds(query, url), urls))
+
+
+def race_scans(name: str, slow: str, fast: str, runs: int, beside: str | None = None) -> None:
+    """Asks a server with one core and one with two in turns. `beside` is like `slow`, on the other core.
+    Asked at once, those two share no work, and show the most that this machine's second core can add."""
+    groups, leads, bounds = [[slow], [fast], *([[slow, beside]] if beside else [])], [], []
     for query in scans(name):
-        for url in (slow, fast):
-            checked(name, query, url)
-        turns = [[milliseconds(query, url) for url in (slow, fast)] for _ in range(runs)]
-        one, two = map(statistics.median, zip(*turns, strict=True))
+        for urls in groups:
+            checked(name, query, urls[-1])
+        turns = [[at_once(query, urls) for urls in groups] for _ in range(runs)]
+        one, two, *unshared = map(statistics.median, zip(*turns, strict=True))
         leads.append(one / two)
+        bounds += [2 * one / both for both in unshared]
         print(f"{query.name:16}{one:8.0f} ms{two:8.0f} ms{one / two:6.2f}x", flush=True)
     print(f"geometric mean {statistics.geometric_mean(leads):.2f}x; a plain loop {plain_loop_gain():.2f}x")
+    if bounds:
+        print(f"two servers that share no work {statistics.geometric_mean(bounds):.2f}x")
