@@ -112,7 +112,7 @@ impl Params {
 
     /// A negative one counts as zero.
     pub fn timeout(&self) -> Result<Option<Duration>> {
-        Ok(self.optional_duration("timeout")?.map(|timeout| Duration::from_millis(timeout.0.max(0) as u64)))
+        Ok(self.optional_duration("timeout")?.map(Duration::from))
     }
 
     /// Every `match[]`, including any that would select all series.

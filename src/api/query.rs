@@ -96,12 +96,13 @@ fn over_a_range(params: &Params, workspace: &Workspace) -> Result<Evaluation> {
         return Err(ApiError::parameter("step", cause));
     }
     let limit = workspace.settings().max_range_steps.map_or(MAX_STEPS, u32::from).min(Evaluation::MAX_STEPS);
-    if (end - start).0 / step.0 > limit.into() {
+    let evaluation = Evaluation::Range { start, end, step };
+    if evaluation.steps() > limit.into() {
         return Err(ApiError::BadData(format!(
             "exceeded maximum resolution of {} points per timeseries. \
              Try decreasing the query resolution (?step=XX)",
             HumanCount(limit.into())
         )));
     }
-    Ok(Evaluation::Range { start, end, step })
+    Ok(evaluation)
 }

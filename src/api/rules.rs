@@ -238,13 +238,13 @@ pub async fn graph(params: Params) -> Redirect {
 }
 
 pub async fn list_files(Scope(workspace): Scope) -> Result<Response> {
-    Ok(success(Shelf(workspace.blobs()).names().await?.into()))
+    Ok(success(Shelf(&workspace).names().await?.into()))
 }
 
 pub async fn get_file(Scope(workspace): Scope, captures: Captures) -> Result<Response> {
     let headers =
         [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Shelf(workspace.blobs()).get(&name_in(captures)).await?).into_response())
+    Ok((headers, Shelf(&workspace).get(&name_in(captures)).await?).into_response())
 }
 
 pub async fn put_file(
@@ -254,9 +254,7 @@ pub async fn put_file(
     file: Body,
 ) -> Result<StatusCode> {
     let file = body::read(file, MAX_FILE_BYTES, |_| Ok(())).await?;
-    Shelf(workspace.blobs())
-        .put(&name_in(captures), file, app.engine.features(), &workspace.settings())
-        .await?;
+    Shelf(&workspace).put(&name_in(captures), file, app.engine.features()).await?;
     app.ruler()?.announce_change(workspace.id()).await;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -266,7 +264,7 @@ pub async fn delete_file(
     Scope(workspace): Scope,
     captures: Captures,
 ) -> Result<StatusCode> {
-    Shelf(workspace.blobs()).delete(&name_in(captures)).await?;
+    Shelf(&workspace).delete(&name_in(captures)).await?;
     app.ruler()?.announce_change(workspace.id()).await;
     Ok(StatusCode::NO_CONTENT)
 }

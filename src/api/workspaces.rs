@@ -73,13 +73,12 @@ pub async fn members(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<
 }
 
 fn describe(app: &App, workspace: &Workspace) -> Value {
-    let (usage, mut settings) = (workspace.usage(), json!(workspace.settings()));
-    settings.as_object_mut().into_iter().for_each(|settings| settings.retain(|_, value| !value.is_null()));
+    let usage = workspace.usage();
     let elected =
         workspace.elected().iter().map(|(group, elected)| (group.clone(), json!(elected.replica))).collect();
     json!({
         "id": workspace.id(),
-        "settings": settings,
+        "settings": workspace.settings(),
         "limits": {"max_active_series": workspace.max_active_series()},
         "usage": {
             "active_series": app.cluster.active_series(workspace),

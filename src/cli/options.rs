@@ -141,8 +141,8 @@ impl ServerOptions {
         }
         let half_the_machine = || machine::memory().map_or(MEMORY_WHERE_UNKNOWN, |bytes| bytes / 2);
         let memory = self.memory.unwrap_or_else(half_the_machine);
-        let timeout = Duration::from_millis(self.query_timeout.0 as u64);
-        let mut engine = EngineOptions { memory, timeout, ..EngineOptions::default() };
+        let mut engine =
+            EngineOptions { memory, timeout: self.query_timeout.into(), ..EngineOptions::default() };
         for name in self.enable_feature.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
             engine.features.enable(name).map_err(|cause| anyhow!("--enable-feature: {cause}"))?;
         }
@@ -166,7 +166,7 @@ impl ServerOptions {
             flight_listen,
             advertise,
             cache_bytes,
-            slow_query: Duration::from_millis(self.slow_query.0 as u64),
+            slow_query: self.slow_query.into(),
             distribute_above,
             config,
             config_file,

@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,13 @@ impl Interval {
     /// Rounded as Go's `Duration.Seconds` rounds: whole seconds plus the fraction.
     pub fn seconds(self) -> f64 {
         (self.0 / 1000) as f64 + (self.0 % 1000) as f64 / 1000.0
+    }
+}
+
+/// One that points backwards gives zero.
+impl From<Interval> for Duration {
+    fn from(interval: Interval) -> Duration {
+        Duration::from_millis(interval.0.max(0) as u64)
     }
 }
 

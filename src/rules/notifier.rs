@@ -49,8 +49,7 @@ pub fn start(ruler: &Arc<Ruler>, stop: &CancellationToken) -> reqwest::Result<()
 
 /// A resolution is repeated too: an Alertmanager that restarts before it has notified forgets it.
 fn period(alert: &Alert, interval: Interval) -> Duration {
-    let period = if alert.is_active() { interval.min(RESEND) } else { RESEND };
-    Duration::from_millis(period.0 as u64)
+    Duration::from(if alert.is_active() { interval.min(RESEND) } else { RESEND })
 }
 
 impl Notifier {

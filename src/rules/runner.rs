@@ -46,8 +46,8 @@ pub async fn run(ruler: Arc<Ruler>, mut slot: Arc<Slot>) {
             let missed = (last_due(&slot, Timestamp::now()) - due).0 / slot.interval.0 - 1;
             runner.ruler.counters.missed.fetch_add(missed.max(0) as u64, Relaxed);
         } else {
-            let wait = (due + slot.interval - Timestamp::now()).0.max(1);
-            tokio::time::sleep(Duration::from_millis(wait as u64).min(LONGEST_SLEEP)).await;
+            let wait = (due + slot.interval - Timestamp::now()).max(Interval(1));
+            tokio::time::sleep(Duration::from(wait).min(LONGEST_SLEEP)).await;
         }
     }
     runner.end_series(|_| true).await;

@@ -16,7 +16,7 @@ use super::rule::Group;
 use super::state::{FORMAT_VERSION, Slot, key_of};
 use crate::model::WorkspaceId;
 use crate::promql::Features;
-use crate::storage::{BlobInfo, Blobs, StorageError, Workspace, WorkspaceSettings};
+use crate::storage::{BlobInfo, StorageError, Workspace};
 
 const PREFIX: &str = "rules.";
 const MAX_NAME: usize = 100;
@@ -25,7 +25,7 @@ const MAX_FILES: usize = 1000;
 const LISTING_PERIOD: Duration = Duration::from_secs(60);
 
 /// The rule files that are stored in a workspace.
-pub struct Shelf(pub Blobs);
+pub struct Shelf<'a>(pub &'a Workspace);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ShelfError {
@@ -43,11 +43,11 @@ struct Stored {
     text: String,
 }
 
-impl Shelf {
+impl Shelf<'_> {
     async fn list(&self) -> Result<Vec<BlobInfo>, StorageError> {
         let named =
             |blob: BlobInfo| Some(BlobInfo { name: blob.name.strip_prefix(PREFIX)?.to_owned(), ..blob });
-        Ok(self.0.list().await?.into_iter().filter_map(named).collect())
+        Ok(self.0.blobs().list().await?.into_iter().filter_map(named).collect())
     }
 
     pub async fn names(&self) -> Result<Vec<String>, ShelfError> {
@@ -55,21 +55,16 @@ impl Shelf {
     }
 
     pub async fn get(&self, name: &str) -> Result<String, ShelfError> {
-        let bytes = self.0.get(&blob_of(name)?).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
+        let bytes =
+            self.0.blobs().get(&blob_of(name)?).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
         let stored = serde_json::from_slice(&bytes).ok().filter(|s: &Stored| s.format == FORMAT_VERSION);
         let unreadable = || format!("the rule file {name:?} is damaged, or a newer version wrote it");
         stored.map(|stored| stored.text).ok_or_else(|| ShelfError::Invalid(unreadable()))
     }
 
     /// Stores nothing of a file that has a mistake.
-    pub async fn put(
-        &self,
-        name: &str,
-        bytes: Vec<u8>,
-        features: Features,
-        settings: &WorkspaceSettings,
-    ) -> Result<(), ShelfError> {
-        let limit = settings.max_rule_files.map_or(MAX_FILES, usize::from);
+    pub async fn put(&self, name: &str, bytes: Vec<u8>, features: Features) -> Result<(), ShelfError> {
+        let limit = self.0.settings().max_rule_files.map_or(MAX_FILES, usize::from);
         let (blob, names) = (blob_of(name)?, self.names().await?);
         if names.len() >= limit && !names.iter().any(|known| known == name) {
             return Err(ShelfError::Invalid(format!("the workspace is at the limit of {limit} rule files")));
@@ -81,13 +76,13 @@ impl Shelf {
             )));
         }
         let stored = Stored { format: FORMAT_VERSION, text: file::decode(&bytes).unwrap_or_default() };
-        Ok(self.0.put(&blob, serde_json::to_vec(&stored).expect("it is only text")).await?)
+        Ok(self.0.blobs().put(&blob, serde_json::to_vec(&stored).expect("it is only text")).await?)
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), ShelfError> {
         let blob = blob_of(name)?;
-        self.0.get(&blob).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
-        Ok(self.0.delete(&blob).await?)
+        self.0.blobs().get(&blob).await?.ok_or_else(|| ShelfError::Missing(name.to_owned()))?;
+        Ok(self.0.blobs().delete(&blob).await?)
     }
 }
 
@@ -208,7 +203,7 @@ impl Sources {
         workspace: &Workspace,
         problems: &mut Vec<String>,
     ) -> Result<(), StorageError> {
-        let shelf = Shelf(workspace.blobs());
+        let shelf = Shelf(workspace);
         let (blobs, files) = (shelf.list().await?, self.stored.entry(workspace.id().clone()).or_default());
         files.retain(|name, _| blobs.iter().any(|blob| blob.name == *name));
         for BlobInfo { name, version, .. } in blobs {

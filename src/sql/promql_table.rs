@@ -38,8 +38,8 @@ impl PromqlTable {
         evaluation: Evaluation,
         labels: &[String],
     ) -> datafusion::error::Result<Arc<dyn TableProvider>> {
-        let limit = i64::from(Evaluation::MAX_STEPS);
-        if matches!(evaluation, Evaluation::Range { start, end, step } if (end - start).0 / step.0 > limit) {
+        let limit = u64::from(Evaluation::MAX_STEPS);
+        if evaluation.steps() > limit {
             return datafusion::common::plan_err!(
                 "promql is over the limit of {limit} steps; take longer ones"
             );

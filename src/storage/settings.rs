@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::Interval;
 use crate::model::text::parse_duration;
 
-/// `None` stands for the server's default.
+/// `None` stands for the server's default. It is not stored, so that during an upgrade older nodes
+/// meet no setting that they do not know, unless somebody sets it.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkspaceSettings {
@@ -54,12 +56,24 @@ impl TryFrom<String> for Period {
 
 impl From<Period> for Duration {
     fn from(period: Period) -> Duration {
-        Duration::from_millis(period.0.0 as u64)
+        period.0.into()
     }
 }
 
 impl From<Period> for String {
     fn from(period: Period) -> String {
         period.0.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_set_is_stored() {
+        let read = serde_json::from_str(r#"{"retention": "90d", "max_labels": null}"#);
+        let settings: WorkspaceSettings = read.unwrap();
+        assert_eq!(serde_json::to_string(&settings).unwrap(), r#"{"retention":"90d"}"#);
     }
 }

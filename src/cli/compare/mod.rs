@@ -108,7 +108,7 @@ pub fn run(compare: Compare) -> Result<()> {
     let servers = [prometheus, Endpoint::luciola(&compare.client)?];
     let is_same_server = servers[0].url == servers[1].url && compare.prometheus_header.is_empty();
     ensure!(!is_same_server, "--prometheus and --url are both {}", servers[0].url);
-    let (end, timeout) = (compare.end, Duration::from_millis(compare.timeout.0 as u64));
+    let (end, timeout) = (compare.end, Duration::from(compare.timeout));
     let start = compare.start.unwrap_or(end - Interval::HOUR);
     ensure!(start <= end, "--end is before --start");
     let step = Interval::SECOND.times(((end - start).0 / DEFAULT_POINTS / 1000).max(SHORTEST_DEFAULT_STEP));

@@ -1,12 +1,14 @@
 //! Targets from SRV, A, AAAA, MX and NS records.
 
+use std::time::Duration;
+
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RData};
 use hickory_resolver::{Resolver, TokioResolver};
 
-use super::{RETRY_PERIOD, duration};
+use super::RETRY_PERIOD;
 use crate::collect::Collector;
 use crate::collect::config::Dns;
 use crate::collect::feed::{Complaint, Publisher};
@@ -23,7 +25,7 @@ pub async fn run(collector: &Collector, settings: Dns, found: Publisher<Labels>)
             look_up(resolver.as_ref()?, name, &settings).await.map_err(|error| error.to_string())
         });
         let answers: Vec<Result<_, String>> = futures::future::join_all(lookups.collect::<Vec<_>>()).await;
-        let mut wait = duration(settings.refresh);
+        let mut wait = Duration::from(settings.refresh);
         for ((name, (targets, complaint)), answer) in settings.names.iter().zip(&mut known).zip(answers) {
             match answer {
                 Ok(answer) => (*targets, *complaint) = (Some(answer), Complaint::default()),

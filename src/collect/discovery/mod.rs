@@ -16,7 +16,7 @@ use super::config::{self, Discovery, MAX_FILE_BYTES};
 use super::feed::{Complaint, Publisher};
 use super::http::{self, Client};
 use super::{Collector, kubernetes};
-use crate::model::{Interval, Labels};
+use crate::model::Labels;
 
 /// How often files are looked at for a change of size or time.
 const FILE_CHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -27,18 +27,14 @@ pub async fn run(collector: Arc<Collector>, discovery: Discovery, found: Publish
     match discovery {
         Discovery::Static(targets) => found.publish(targets),
         Discovery::Files { patterns, refresh } => {
-            watch_files(&collector, patterns, duration(refresh), found).await
+            watch_files(&collector, patterns, refresh.into(), found).await
         }
         Discovery::Http { url, connection, refresh } => {
-            poll(&collector, Client::new(*connection), url, duration(refresh), found).await
+            poll(&collector, Client::new(*connection), url, refresh.into(), found).await
         }
         Discovery::Dns(settings) => dns::run(&collector, settings, found).await,
         Discovery::Kubernetes(settings) => kubernetes::discover(&collector, *settings, found).await,
     }
-}
-
-pub fn duration(interval: Interval) -> Duration {
-    Duration::from_millis(interval.0.max(0) as u64)
 }
 
 #[derive(Default)]

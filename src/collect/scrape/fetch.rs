@@ -8,7 +8,6 @@ use reqwest::{Method, Request, Response, StatusCode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::collect::config::PROTOCOLS;
-use crate::collect::discovery::duration;
 use crate::collect::http::{Client, next_piece};
 use crate::collect::target::Target;
 use crate::ingest::scraped::Syntax;
@@ -85,7 +84,7 @@ pub async fn fetch<'a>(
         read(reply, target, large).await
     };
     let late = |_| Failure::from(format!("the scrape took longer than its timeout of {}", target.timeout));
-    tokio::time::timeout(duration(target.timeout), fetching).await.map_err(late)?
+    tokio::time::timeout(target.timeout.into(), fetching).await.map_err(late)?
 }
 
 fn request(target: &Target) -> Result<Request, String> {

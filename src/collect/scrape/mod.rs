@@ -20,7 +20,6 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use self::fetch::LargeBodies;
 use self::fetch::{Body, Failure};
 use self::series::{Series, Tally};
-use super::discovery::duration;
 use super::http::Client;
 use super::target::Target;
 use super::{Collector, Outlet};
@@ -136,7 +135,7 @@ async fn run(site: Arc<Site>, slot: Arc<Slot>) {
     loop {
         let tick = clock
             .tick_after(last.clamp(Timestamp::now() - clock.interval, Timestamp::now() + clock.interval));
-        tokio::time::sleep(duration(tick - Timestamp::now())).await;
+        tokio::time::sleep((tick - Timestamp::now()).into()).await;
         let skipped = ((tick - std::mem::replace(&mut last, tick)).0 - 1) / clock.interval.0;
         let (order, is_removed) = slot.order();
         if is_removed {

@@ -57,6 +57,16 @@ pub enum Evaluation {
 impl Evaluation {
     /// Callers keep a range within this, since not all that its steps take is charged to the memory pool.
     pub const MAX_STEPS: u32 = 1_000_000;
+
+    /// From the first point to the last, so one fewer than the points.
+    pub fn steps(self) -> u64 {
+        match self {
+            Evaluation::Instant(_) => 0,
+            Evaluation::Range { start, end, step } => {
+                (end - start).0.checked_div(step.0).unwrap_or(0).max(0) as u64
+            }
+        }
+    }
 }
 
 pub struct Planner {

@@ -46,9 +46,8 @@ pub fn indented(plan: &Plan) -> String {
 
 impl Planner {
     pub async fn root(mut self, expr: &Expr) -> Result<Root> {
-        let ((start, end, step), expr) = (self.bounds(), expr.without_parens());
-        let steps = (end - start).0.checked_div(step.0).unwrap_or(0).max(0) as usize;
-        let grid = Grid { start, step: step.max(Interval(1)), count: steps + 1 };
+        let ((start, _, step), expr) = (self.bounds(), expr.without_parens());
+        let grid = Grid { start, step: step.max(Interval(1)), count: self.evaluation.steps() as usize + 1 };
         self.budget.spend_on::<f64>(grid.count)?;
         let scope = Scope { grid, need: Need::All, buckets: Buckets::Undecided };
         let is_range = matches!(self.evaluation, Evaluation::Range { .. });
