@@ -34,7 +34,7 @@ DEPLOY = Path(__file__).parents[1] / "deploy"
 NODES, NODES_PER_REQUEST, GPUS, SCRAPE_SECONDS, SCRAPES_PER_POD = 2000, 25, 8, 30, 20
 FIELDS = "GPU_UTIL GPU_TEMP POWER_USAGE SM_CLOCK FB_USED FB_FREE MEMORY_TEMP MEM_COPY_UTIL"
 METRICS = [f"DCGM_FI_DEV_{field}" for field in FIELDS.split()]
-WRITE_SECONDS, FLUSH_SECONDS = SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, 130
+WRITE_SECONDS, FLUSH_SECONDS = SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, SCRAPE_SECONDS
 DASHBOARD_SECONDS = 3600
 LARGEST_DISK = 16 << 30
 
@@ -135,7 +135,7 @@ class Soak:
         self.tally["bad requests refused"] += 1
 
     def flush(self, _: int) -> None:
-        """Far more often than the server would, so that the run holds many flushes and compactions."""
+        """The server would once an hour. This way the run holds whole cycles of merges and checkpoints."""
         reply = self.post("admin/flush", None)
         assert reply.ok or self.disk_is_full, reply.text
 
@@ -143,12 +143,13 @@ class Soak:
         process = Path(f"/proc/{self.server.process.pid}")
         now, peak = re.findall(r"Vm(?:RSS|HWM):\s*(\d+)", (process / "status").read_text())[::-1]
         open_files = len(os.listdir(process / "fd"))
-        files = sum(len(names) for _, _, names in os.walk(self.store))
+        kinds = Counter(Path(name).suffix for _, _, names in os.walk(self.store) for name in names)
+        files = f"{kinds.total():4} files: {kinds['.parquet']:4} Parquet, {kinds['.entry']:2} catalog entries"
         with self.server.new_session() as session:
             metrics = session.get(f"{self.server.url}/metrics").text
         cache = int(re.findall(r"(?m)^luciola_index_cache_bytes (\d+)", metrics)[0])
         memory = f"{int(now) >> 10:5} MiB, peak {int(peak) >> 10:5}, index cache {cache >> 20:4}"
-        print(f"{3 * turn:3} min {memory}, {open_files:4} open, {files:4} files", flush=True)
+        print(f"{turn:3} min {memory}, {open_files:4} open, {files}", flush=True)
 
     def fill_the_disk(self) -> None:
         self.disk_is_full, filler = True, self.store.parent / "filler"
@@ -175,7 +176,7 @@ class Soak:
     def run(self, minutes: float) -> None:
         self.catch_up()
         paces = {self.write: WRITE_SECONDS, self.dashboard: 60, self.month: 60}
-        paces |= {self.misbehave: 20, self.flush: FLUSH_SECONDS, self.report: 180}
+        paces |= {self.misbehave: 20, self.flush: FLUSH_SECONDS, self.report: 60}
         with ThreadPoolExecutor(len(paces)) as pool:
             jobs = [pool.submit(self.every, seconds, work) for work, seconds in paces.items()]
             for job in jobs:
