@@ -150,7 +150,7 @@ impl ServerOptions {
         store.memory = memory;
         store.retention = self.retention;
         store.flush_bytes = self.flush_size;
-        store.query_timeout = timeout;
+        store.query_timeout = engine.timeout;
         store.partition_label = self.partition_label.unwrap_or(store.partition_label);
         store.max_active_series = self.max_active_series.map_or(store.max_active_series, usize::from);
         let ServerOptions { listen, flight_listen, advertise, distribute_above, config: config_file, .. } =
