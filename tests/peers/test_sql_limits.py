@@ -160,7 +160,9 @@ def test_a_join_ends_with_its_time(server, statement):
 def test_a_query_ends_with_its_client(server):
     form = {"query": f"SELECT * FROM {ENDLESS}"}
     with server.new_session().post(f"{server.url}/api/v1/sql", form, stream=True, timeout=60) as reply:
-        assert next(reply.iter_content(10))
+        chunks = reply.iter_content(10)  # Kept, since dropping it hangs up.
+        assert next(chunks)
+        assert not reply.raw.closed
         assert memory(server) > 0
     wait_until(lambda: memory(server) == 0, "the query to end", 20)
 
