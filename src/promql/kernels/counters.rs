@@ -2,8 +2,9 @@
 
 use multiversion::multiversion;
 
+use super::gather::gather;
 use super::slide::slide;
-use super::{Frames, Job};
+use super::{Frames, Job, Scratch};
 use crate::model::Timestamp;
 use crate::promql::exec::ABSENT;
 use crate::storage::Values;
@@ -54,22 +55,21 @@ fn stretches(frames: &Frames, times: &[Timestamp], per: f64) -> Stretches {
 }
 
 fn change(job: &mut Job, values: Values, counter: bool, per: f64) -> bool {
-    let falls = &mut job.scratch.integers;
-    falls.clear();
-    match values {
-        Values::Integers(integers) => {
-            if counter {
-                find_falls(integers.offsets, falls);
-            }
-            extrapolate(job, |at| integers.value(integers.offsets[at]), counter, per);
+    let (frames, Scratch { integers: falls, floats: firsts }) = (job.frames, &mut *job.scratch);
+    firsts.resize(job.out.len(), 0.0);
+    gather(values, frames.starts(), 0, firsts);
+    gather(values, frames.ends(), 1, job.out);
+    job.out.iter_mut().zip(&*firsts).for_each(|(last, first)| *last -= first);
+    if counter {
+        falls.clear();
+        match values {
+            Values::Integers(integers) => find_falls(integers.offsets, falls),
+            Values::Floats(floats) => find_falls(floats, falls),
         }
-        Values::Floats(floats) => {
-            if counter {
-                find_falls(floats, falls);
-            }
-            extrapolate(job, |at| floats[at], counter, per);
-        }
+        add_falls(frames, values, falls, job.out);
     }
+    let stretches = frames.stretches.get_or_init(|| stretches(frames, job.times, per));
+    extrapolate(frames, stretches, firsts, counter, per, job.out);
     true
 }
 
@@ -85,30 +85,58 @@ fn find_falls<T: PartialOrd + Copy>(values: &[T], falls: &mut Vec<u32>) {
     }
 }
 
+/// Adds the value before each fall to the windows that hold both its samples.
+fn add_falls(frames: &Frames, values: Values, falls: &[u32], changes: &mut [f64]) {
+    let (mut ended, mut started) = (0, 0);
+    for &fall in falls {
+        ended += frames.ends()[ended..].iter().take_while(|&&end| end <= fall + 1).count();
+        started += frames.starts()[started..].iter().take_while(|&&start| start <= fall).count();
+        let lost = value_at(values, fall as usize);
+        changes[ended.min(started)..started].iter_mut().for_each(|change| *change += lost);
+    }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn extrapolate(
+    frames: &Frames,
+    stretches: &Stretches,
+    firsts: &[f64],
+    counter: bool,
+    per: f64,
+    changes: &mut [f64],
+) {
+    let windows = changes.len();
+    let (covered, before) = (&stretches.covered[..windows], &stretches.before[..windows]);
+    let (after, factors) = (&stretches.after[..windows], &stretches.factors[..windows]);
+    let firsts = &firsts[..windows];
+    // Most counters are so far from zero that the division is not needed to see it.
+    let may_reach_zero = |i: usize, change: f64| {
+        let is_far = firsts[i] * covered[i] > 2.0 * before[i] * change;
+        !is_far & (change > 0.0) & (firsts[i] >= 0.0)
+    };
+    let mut any_may = false;
+    for (i, &change) in changes.iter().enumerate() {
+        any_may |= may_reach_zero(i, change);
+    }
+    if counter && any_may {
+        for (i, change) in changes.iter_mut().enumerate() {
+            let to_zero = before[i].min(covered[i] * (firsts[i] / *change));
+            let shortened = (covered[i] + to_zero + after[i]) / covered[i] / per;
+            *change *= if may_reach_zero(i, *change) { shortened } else { factors[i] };
+        }
+    } else {
+        changes.iter_mut().zip(factors).for_each(|(change, factor)| *change *= factor);
+    }
+    for (change, count) in changes.iter_mut().zip(frames.counts()) {
+        *change = if count < 2.0 { ABSENT } else { *change };
+    }
+}
+
 #[inline(always)]
-fn extrapolate(job: &mut Job, value: impl Fn(usize) -> f64, counter: bool, per: f64) {
-    let stretches = job.frames.stretches.get_or_init(|| stretches(job.frames, job.times, per));
-    let mut falls = &job.scratch.integers[..];
-    for (i, (out, window)) in job.out.iter_mut().zip(job.frames.windows()).enumerate() {
-        if window.len() < 2 {
-            *out = ABSENT;
-            continue;
-        }
-        let first = value(window.start);
-        let mut change = value(window.end - 1) - first;
-        while falls.first().is_some_and(|&fall| (fall as usize) < window.start) {
-            falls = &falls[1..];
-        }
-        for &fall in falls.iter().take_while(|&&fall| (fall as usize) < window.end - 1) {
-            change += value(fall as usize);
-        }
-        let (covered, before, mut factor) = (stretches.covered[i], stretches.before[i], stretches.factors[i]);
-        // Most counters are so far from zero that the division is not needed to see it.
-        let far_from_zero = first * covered > 2.0 * before * change;
-        if counter && !far_from_zero && change > 0.0 && first >= 0.0 {
-            factor = (covered + before.min(covered * (first / change)) + stretches.after[i]) / covered / per;
-        }
-        *out = change * factor;
+fn value_at(values: Values, at: usize) -> f64 {
+    match values {
+        Values::Integers(integers) => integers.value(integers.offsets[at]),
+        Values::Floats(floats) => floats[at],
     }
 }
 
@@ -118,10 +146,7 @@ pub fn latest_change<const RATE: bool>(job: &mut Job, values: Values) -> bool {
             *out = ABSENT;
             continue;
         }
-        let [before, after] = [window.end - 2, window.end - 1].map(|at| match values {
-            Values::Integers(integers) => integers.value(integers.offsets[at]),
-            Values::Floats(floats) => floats[at],
-        });
+        let [before, after] = [window.end - 2, window.end - 1].map(|at| value_at(values, at));
         let seconds = (job.times[window.end - 1] - job.times[window.end - 2]).0 as f64 / 1000.0;
         *out = match RATE {
             true if after < before => after / seconds,

@@ -2,24 +2,18 @@
 
 use multiversion::multiversion;
 
-use super::slide::{reduce, reduce_floats, slide};
+use super::gather::gather;
+use super::slide::{reduce_floats, slide, slide_integers};
 use super::{Frames, Job};
 use crate::storage::{Integers, Values};
 
 pub fn first(job: &mut Job, values: Values) -> bool {
-    pick(job, values, job.frames.starts(), 0)
+    gather(values, job.frames.starts(), 0, job.out);
+    true
 }
 
 pub fn last(job: &mut Job, values: Values) -> bool {
-    pick(job, values, job.frames.ends(), 1)
-}
-
-fn pick(job: &mut Job, values: Values, marks: &[u32], back: u32) -> bool {
-    let picks = job.out.iter_mut().zip(marks.iter().map(|mark| (mark - back) as usize));
-    match values {
-        Values::Integers(integers) => picks.for_each(|(out, at)| *out = integers.value(integers.offsets[at])),
-        Values::Floats(floats) => picks.for_each(|(out, at)| *out = floats[at]),
-    }
+    gather(values, job.frames.ends(), 1, job.out);
     true
 }
 
@@ -35,8 +29,9 @@ pub fn extreme<const MAX: bool>(job: &mut Job, values: Values) -> bool {
 fn integer_extremes<const MAX: bool>(frames: &Frames, integers: Integers, out: &mut [f64]) {
     let (identity, base) = (if MAX { 0 } else { u32::MAX }, integers.base as f64);
     let better = |a: u32, b: u32| if MAX { a.max(b) } else { a.min(b) };
-    let best = |range| reduce(&integers.offsets[range], identity, better);
-    slide(frames, best, better, |window, best| out[window] = base + f64::from(best));
+    slide_integers(frames, integers.offsets, identity, better, |window, best| {
+        out[window] = base + f64::from(best)
+    });
     let divisor = integers.scale.divisor();
     if divisor != 1.0 {
         out.iter_mut().for_each(|out| *out /= divisor);

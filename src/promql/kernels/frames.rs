@@ -93,16 +93,16 @@ pub(super) fn steps_reaching(times: &[Timestamp], ends: Grid, range: Interval) -
 /// Appends how many of `times` lie at or before each bound. Scrapes are regular, so each count is
 /// first guessed from the two before it.
 pub(super) fn count_up_to(times: &[Timestamp], bounds: Grid, out: &mut Vec<u32>) {
-    let (mut bound, mut count, mut leap) = (bounds.start, 0, 0);
-    out.extend((0..bounds.count).map(|_| {
+    let (mut bound, mut count, mut leap, first) = (bounds.start, 0, 0, out.len());
+    out.resize(first + bounds.count, 0);
+    for out in &mut out[first..] {
         let guess: usize = count + leap;
         let found = match times.get(guess.wrapping_sub(1)..guess + 1) {
             Some(&[before, after]) if before <= bound && bound < after => guess,
             _ => search(times, guess.min(times.len()), bound),
         };
-        (count, leap, bound) = (found, found - count, bound + bounds.step);
-        found as u32
-    }));
+        (*out, count, leap, bound) = (found as u32, found, found - count, bound + bounds.step);
+    }
 }
 
 #[inline]

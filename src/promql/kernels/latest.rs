@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use multiversion::multiversion;
-
 use super::frames::{count_up_to, steps_reaching};
+use super::gather::gather;
 use crate::model::{Interval, Timestamp};
 use crate::promql::exec::{ABSENT, Grid, overlap};
-use crate::storage::{Integers, Values};
+use crate::storage::Values;
 
 /// Which sample each step shows. Series with one clock share this.
 #[derive(Default)]
@@ -36,12 +35,7 @@ impl Latest {
     }
 
     pub fn values(&self, values: Values, out: &mut [f64]) {
-        match values {
-            Values::Integers(integers) => pick_integers(integers, &self.picks, out),
-            Values::Floats(floats) => {
-                out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = floats[at as usize])
-            }
-        }
+        gather(values, &self.picks, 0, out);
     }
 
     pub fn seconds(&self, times: &[Timestamp], out: &mut [f64]) {
@@ -60,21 +54,5 @@ impl Latest {
                 out[ended.start - self.steps.start..ended.end - self.steps.start].fill(ABSENT);
             }
         }
-    }
-}
-
-#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
-fn pick_integers(integers: Integers, picks: &[u32], out: &mut [f64]) {
-    let (base, divisor) = (integers.base as f64, integers.scale.divisor());
-    let (offsets, last) = (integers.offsets, integers.offsets.len().saturating_sub(1));
-    if offsets.is_empty() {
-        return;
-    }
-    for (out, &at) in out.iter_mut().zip(picks) {
-        // The clamp never bites. It stands in for a bounds check, which would keep the loop scalar.
-        *out = base + f64::from(offsets[last.min(at as usize)] as i32);
-    }
-    if divisor != 1.0 {
-        out.iter_mut().for_each(|out| *out /= divisor);
     }
 }

@@ -8,6 +8,7 @@ pub mod arithmetic;
 mod counters;
 mod extremes;
 mod frames;
+mod gather;
 mod latest;
 mod quantile;
 mod slide;

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use super::Frames;
 
+/// How many integers a vector loop takes in one turn.
+const RUN: usize = 32;
+
 /// Calls `emit` with each window's place and reduction, in order. `reduce` must give the identity of
 /// `merge` for an empty range.
 ///
@@ -38,6 +41,50 @@ pub fn slide<T: Copy>(
             window += 1;
         }
     }
+}
+
+/// `slide`, for integers whose reduction is one too.
+#[inline(always)]
+pub fn slide_integers(
+    frames: &Frames,
+    offsets: &[u32],
+    identity: u32,
+    merge: impl Fn(u32, u32) -> u32 + Copy,
+    mut emit: impl FnMut(usize, u32),
+) {
+    const SHORT: usize = 16;
+    if frames.longest <= SHORT {
+        for (window, range) in frames.windows().enumerate() {
+            emit(window, reduce_few::<SHORT>(offsets, range, identity, merge));
+        }
+    } else if frames.range.0 / 2 <= frames.stride.0 {
+        for (window, range) in frames.windows().enumerate() {
+            let (runs, rest) = offsets[range.clone()].as_chunks::<RUN>();
+            let last = reduce_few::<RUN>(offsets, range.end - rest.len()..range.end, identity, merge);
+            emit(window, merge(reduce(runs.as_flattened(), identity, merge), last));
+        }
+    } else {
+        slide(frames, |range| reduce(&offsets[range], identity, merge), merge, emit);
+    }
+}
+
+/// Reduces at most `N` integers. Reading `N` and masking the excess is faster than a loop that varies.
+#[inline(always)]
+fn reduce_few<const N: usize>(
+    offsets: &[u32],
+    range: Range<usize>,
+    identity: u32,
+    merge: impl Fn(u32, u32) -> u32,
+) -> u32 {
+    static MASKS: [[u32; RUN]; 2] = [[u32::MAX; RUN], [0; RUN]];
+    let Some(few) = offsets[range.start..].first_chunk::<N>() else {
+        return reduce(&offsets[range], identity, merge);
+    };
+    let (masks, mut all) = (&MASKS.as_flattened()[RUN - range.len()..][..N], identity);
+    for lane in 0..N {
+        all = merge(all, (few[lane] & masks[lane]) | (identity & !masks[lane]));
+    }
+    all
 }
 
 /// Reduces integers, in a plain loop that the compiler spreads over vector lanes.

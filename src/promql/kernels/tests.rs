@@ -70,7 +70,7 @@ fn twin(name: &str, times: &[Timestamp], values: &[f64], end: Timestamp, range: 
 #[test]
 fn every_kernel_agrees_with_its_twin() {
     let (mut scratch, mut converted, mut accepted) = (Scratch::default(), vec![], [0; 18]);
-    for seed in 0..400 {
+    for seed in 0..600 {
         let rng = &mut Rng::with_seed(seed);
         let times = times(rng);
         let (bits, scale) = (rng.u8(..32), Scale::new([0, 0, 3, 6][rng.usize(..4)]).unwrap());
@@ -82,8 +82,8 @@ fn every_kernel_agrees_with_its_twin() {
             false => (Values::Floats(&floats), floats.clone()),
         };
         let step = Interval([0, 700, 5000, 60_000][rng.usize(..4)]);
-        let range = Interval([900, 5000, 20_000, 60_000, 400_000][rng.usize(..5)]);
-        let ends = Grid { start: Timestamp(rng.i64(-20_000..200_000)), step, count: rng.usize(1..40) };
+        let range = Interval([900, 5000, 16_000, 20_000, 60_000, 96_000, 400_000][rng.usize(..7)]);
+        let ends = Grid { start: Timestamp(rng.i64(-20_000..200_000)), step, count: rng.usize(1..70) };
         let q = [0.0, 0.05, 0.5, 0.99, 1.0][rng.usize(..5)];
         for (name, accepted) in FUNCTIONS.split_whitespace().zip(&mut accepted) {
             let (mut frames, mut all) = (Frames::default(), vec![ABSENT; ends.count]);
@@ -103,5 +103,5 @@ fn every_kernel_agrees_with_its_twin() {
             }
         }
     }
-    assert!(accepted.iter().all(|&count| count > 200), "{accepted:?}");
+    assert!(accepted.iter().all(|&count| count > 300), "{accepted:?}");
 }

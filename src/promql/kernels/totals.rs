@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use super::slide::{reduce, slide};
+use super::slide::{reduce, slide, slide_integers};
 use super::{Frames, Job};
 use crate::model::float::Kahan;
 use crate::storage::{Integers, Values};
@@ -42,8 +42,7 @@ pub fn total<const MEAN: bool>(job: &mut Job, values: Values) -> bool {
 fn integer_totals(frames: &Frames, integers: Integers, mean: bool, out: &mut [f64]) {
     let offsets = integers.offsets;
     if (frames.longest as u64) << integers.bits <= u64::from(u32::MAX) {
-        let sum = |range| reduce(&offsets[range], 0, u32::wrapping_add);
-        slide(frames, sum, u32::wrapping_add, |window, sum| out[window] = f64::from(sum));
+        slide_integers(frames, offsets, 0, u32::wrapping_add, |window, sum| out[window] = f64::from(sum));
     } else {
         let sum = |range| reduce(&offsets[range], 0, |sum, offset| sum + u64::from(offset));
         slide(frames, sum, u64::wrapping_add, |window, sum| out[window] = sum as i64 as f64);
