@@ -134,11 +134,26 @@ pub(super) fn offsets_to_floats(offsets: &[u32], frame: Frame, out: &mut [f64]) 
 
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
 pub(super) fn wide_to_floats(integers: &[i64], frame: Frame, out: &mut [f64]) {
-    out.iter_mut().zip(integers).for_each(|(out, integer)| *out = frame.base.wrapping_add(*integer) as f64);
     let divisor = frame.scale.divisor();
-    if divisor != 1.0 {
-        out.iter_mut().for_each(|out| *out /= divisor);
+    let integers = integers.iter().map(|&integer| nearest_float(frame.base.wrapping_add(integer)));
+    if divisor == 1.0 {
+        out.iter_mut().zip(integers).for_each(|(out, integer)| *out = integer);
+    } else {
+        out.iter_mut().zip(integers).for_each(|(out, integer)| *out = integer / divisor);
     }
+}
+
+/// `integer as f64`, for which AVX2 has no vector instruction. Each half is laid into the last bits of
+/// a power of two, the powers are taken off exactly, and only the sum of the halves is rounded.
+#[inline(always)]
+fn nearest_float(integer: i64) -> f64 {
+    const HIGH: f64 = (1u128 << 84) as f64;
+    const LOW: f64 = (1u64 << 52) as f64;
+    const SIGN: u64 = 1 << 63;
+    let unsigned = integer as u64 ^ SIGN;
+    let high = f64::from_bits(HIGH.to_bits() | (unsigned >> 32));
+    let low = f64::from_bits(LOW.to_bits() | (unsigned & u64::from(u32::MAX)));
+    (high - (HIGH + SIGN as f64 + LOW)) + low
 }
 
 /// Samples of one series, in any order and with repeats until `settle` has run.
@@ -220,4 +235,19 @@ fn trim<T>(items: &mut Vec<T>, range: TimeRange, time: impl Fn(&T) -> Timestamp)
     let kept = within(items, range, time);
     items.truncate(kept.end);
     items.drain(..kept.start);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_integers_round_as_a_cast_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let near_powers = (0..63).flat_map(|bit| (-3..=3).map(move |step| (1i64 << bit) + step));
+        let any = (0..20_000).map(|_| random.i64(..) >> random.u32(..64));
+        for integer in near_powers.flat_map(|n| [n, -n]).chain(any).chain([i64::MIN, i64::MAX]) {
+            assert_eq!(nearest_float(integer).to_bits(), (integer as f64).to_bits(), "{integer}");
+        }
+    }
 }
