@@ -2,11 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-
-use crate::storage::{Result, StorageError};
 
 /// `object_store` hides names with this mark from listings, and uses it for its own staged files.
 const UNFINISHED_MARK: char = '#';
@@ -58,20 +54,6 @@ pub fn put(path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<bool> {
     });
     let _ = fs::remove_file(&staged);
     written.and_then(|outcome| sync(folder).map(|()| outcome))
-}
-
-pub fn read_into(root: &Path, name: &str, ranges: &[Range<u64>], mut buffer: &mut [u8]) -> Result<()> {
-    let read = File::open(root.join(name)).and_then(|file| {
-        ranges.iter().try_for_each(|range| {
-            let target = buffer.split_off_mut(..(range.end - range.start) as usize);
-            file.read_exact_at(target.ok_or(io::ErrorKind::InvalidInput)?, range.start)
-        })
-    });
-    read.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => StorageError::damaged(name, "the file is missing"),
-        io::ErrorKind::UnexpectedEof => StorageError::damaged(name, "the file is cut short"),
-        _ => StorageError::io("read", name, error),
-    })
 }
 
 pub fn remove_unfinished(folder: &Path) -> io::Result<()> {

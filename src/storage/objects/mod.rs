@@ -4,6 +4,7 @@
 mod blocks;
 mod connect;
 pub mod disk;
+mod handle;
 #[cfg(test)]
 pub mod power;
 
@@ -23,6 +24,7 @@ use tokio::io::AsyncWriteExt;
 
 use self::blocks::{BlockCache, Remote};
 pub use self::connect::Location;
+pub(super) use self::handle::Handle;
 use super::{Result, StorageError};
 
 const UPLOAD_PIECE: usize = 5 << 20;
@@ -167,8 +169,19 @@ impl Objects {
     /// Fills `buffer` with the ranges, one after another, of an object that never changes. A local
     /// read runs on the calling thread, so that the bytes land in the cache of the core that decodes them.
     pub async fn read_into(&self, name: &str, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<()> {
+        self.read_through(&mut Handle::default(), name, ranges, buffer).await
+    }
+
+    /// `read_into`, for a caller that comes back to `name` with the same handle.
+    pub(super) async fn read_through(
+        &self,
+        handle: &mut Handle,
+        name: &str,
+        ranges: &[Range<u64>],
+        buffer: &mut [u8],
+    ) -> Result<()> {
         match &self.place {
-            Place::Folder(root) => disk::read_into(root, name, ranges, buffer),
+            Place::Folder(root) => handle.read_into(root, name, ranges, buffer),
             Place::Bucket { prefix, cache: Some(cache) } => {
                 cache.read_into(&Remote::new(&self.store, prefix, name), ranges, buffer).await
             }

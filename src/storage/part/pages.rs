@@ -8,7 +8,7 @@ use super::chunk::{Chunk, ChunkTable, PageRef, Slot, Storage};
 use super::column::Codec;
 use super::planes::Planes;
 use super::{File, Part, delta, frames};
-use crate::storage::objects::Objects;
+use crate::storage::objects::{Handle, Objects};
 use crate::storage::series::{grown, offsets_to_floats, wide_to_floats};
 use crate::storage::{Result, StorageError};
 
@@ -28,6 +28,8 @@ pub struct ChunkRef<'a> {
 pub struct PageReader {
     objects: Arc<Objects>,
     parts: Vec<Arc<Part>>,
+    /// For each part, one for each `File`.
+    handles: Vec<[Handle; 3]>,
     wanted: Vec<(usize, File, Range<u64>)>,
     wanted_bytes: usize,
     /// What was fetched, sorted: the part, the file, the offset there, and the offset in `buffer`.
@@ -54,10 +56,12 @@ struct OpenPage {
 impl PageReader {
     pub fn new(objects: Arc<Objects>, parts: Vec<Arc<Part>>) -> PageReader {
         let open = parts.iter().map(|_| Default::default()).collect();
+        let handles = parts.iter().map(|_| Default::default()).collect();
         let (wanted, fetched, buffer, scratch, offsets) = Default::default();
         PageReader {
             objects,
             parts,
+            handles,
             wanted,
             wanted_bytes: 0,
             fetched,
@@ -130,7 +134,8 @@ impl PageReader {
                 filled += (range.end - range.start) as usize;
             }
             let target = &mut grown(&mut self.buffer, filled)[start..];
-            self.objects.read_into(&file.of(&self.parts[part].name), &ranges, target).await?;
+            let (handle, name) = (&mut self.handles[part][file as usize], file.of(&self.parts[part].name));
+            self.objects.read_through(handle, &name, &ranges, target).await?;
         }
         self.bytes_read += filled as u64;
         self.wanted.clear();
