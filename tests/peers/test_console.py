@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from analyst import ask, rows
 from playwright.sync_api import expect
+from servers import wait_until
 
 STRAGGLER = "gpu-005 · 5"
 ENDLESS = "sum_over_time(deriv(vector(time())[1d:1s])[5d:1s])"
@@ -265,7 +266,7 @@ def test_leaving_a_page_cancels_its_query_and_so_does_the_button(console, open_c
     console.page.get_by_role("link", name="Status").click()
     # Well inside the server's own timeout, which would end the query too.
     expect(running).to_contain_text("No query is running", timeout=30_000)
-    assert re.search(r'outcome="abandoned".*deriv', demo.log.read_text())
+    wait_until(lambda: re.search(r'outcome="abandoned".*deriv', demo.log.read_text()), "the query's log line")
 
     usage = demo.api("workspaces")[0]["usage"]
     assert watcher.figures("Storage")["Samples"] == f"{usage['stored_samples']:,}"
