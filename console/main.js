@@ -6,7 +6,6 @@ import { fill, h } from "./lib/dom.js";
 import { failure, waitingFor } from "./lib/panel.js";
 import { finishSignIn } from "./lib/sign-in.js";
 import { now, rangeOf } from "./lib/time.js";
-import { explore } from "./pages/explore.js";
 import { fleet } from "./pages/fleet.js";
 import { job } from "./pages/job.js";
 import { node } from "./pages/node.js";
@@ -15,7 +14,17 @@ import { status } from "./pages/status.js";
 import { emptyServer, message, refusal, signIn } from "./pages/welcome.js";
 import { shell } from "./shell.js";
 
-/** @type {Record<string, (visit: import("./lib/panel.js").Visit) => HTMLElement>} */
+/** @typedef {(visit: import("./lib/panel.js").Visit) => HTMLElement | Promise<HTMLElement>} Page */
+
+/** @type {Page} The editor is most of the console's code, so only this page loads it. */
+const explore = async (visit) => {
+  const page = await import("./pages/explore.js").catch(() => {
+    throw new Error("This page did not load. The server may be down, or upgraded: reload the tab.");
+  });
+  visit.signal.throwIfAborted();
+  return page.explore(visit);
+};
+/** @type {Record<string, Page>} */
 const PAGES = { fleet, job, node, search, explore, status };
 /** A page gives way to a sign of waiting after this long. */
 const PATIENCE = 1000;

@@ -113,7 +113,7 @@ export function timePicker() {
 
   addEventListener("keydown", (event) => {
     const isTyping =
-      event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+      event.target instanceof Element && event.target.closest("input, [contenteditable], select, dialog");
     const isPlain = !event.metaKey && (!event.ctrlKey || event.altKey);
     if (!isTyping && isPlain && !element.hidden && Object.hasOwn(keys, event.key)) keys[event.key]();
   });

@@ -1,10 +1,11 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t luciola .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
+RUN apt-get update && apt-get install -y --no-install-recommends npm
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin luciola && mkdir /data
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/luciola /usr/local/bin/luciola
 COPY --from=build --chown=65532:65532 /data /data

@@ -4,7 +4,6 @@
 //! beneath the commands is a crate in `src/`, with no stable interface. `docs/architecture.md` lists them.
 
 mod cli;
-mod console;
 mod views;
 
 pub use cli::run;

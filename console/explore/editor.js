@@ -1,136 +1,123 @@
-// A text area with a list of completions. A copy of its text lies behind it, which gives it its height,
-// carries the mark of an error, and tells where the caret is.
+// The field for a query: CodeMirror, with the page's keys and colours, and a mark for the server's error.
 
-import { fill, h } from "../lib/dom.js";
+import {
+  acceptCompletion,
+  autocompletion,
+  closeBrackets,
+  closeBracketsKeymap,
+  insertCompletionText,
+  moveCompletionSelection,
+} from "@codemirror/autocomplete";
+import { defaultKeymap, history, historyKeymap, insertNewlineAndIndent } from "@codemirror/commands";
+import { bracketMatching, syntaxHighlighting } from "@codemirror/language";
+import { Compartment } from "@codemirror/state";
+import { Decoration, EditorView, drawSelection, keymap, placeholder } from "@codemirror/view";
+import { classHighlighter } from "@lezer/highlight";
 
-/** @typedef {{ text: string, kind: string, insert?: string }} Option */
-/** @typedef {(text: string, caret: number) => Promise<{ from: number, options: Option[] }>} Complete */
+import { h } from "../lib/dom.js";
+
+/** @typedef {import("@codemirror/autocomplete").CompletionSource} Source */
+/** @typedef {{ syntax: import("@codemirror/state").Extension, complete: Source }} Mode */
+
+/**
+ * Offers what fits the text before the caret, and replaces the whole word.
+ * @param {Source} complete
+ * @returns {Source}
+ */
+function byWholeWords(complete) {
+  return async (context) => {
+    const result = await complete(context);
+    const rest = /^\w*/.exec(context.state.sliceDoc(context.pos))?.[0].length ?? 0;
+    /** @type {import("@codemirror/autocomplete").Completion[] | undefined} */
+    const options = result?.options.map(({ apply, ...option }) => ({
+      ...option,
+      apply:
+        typeof apply === "function"
+          ? apply
+          : (view, _, from, to) =>
+              view.dispatch(insertCompletionText(view.state, apply ?? option.label, from, to + rest)),
+    }));
+    return result && { ...result, to: context.pos, options: options ?? [] };
+  };
+}
 
 /**
  * @param {object} spec
  * @param {string} spec.text
  * @param {number} spec.caret
  * @param {string} spec.label
- * @param {string} spec.placeholder
+ * @param {string} spec.hint Shown while there is no text.
  * @param {boolean} spec.entersLines Whether a plain Enter starts a line, and does not run.
- * @param {Complete} spec.complete
+ * @param {Mode} spec.mode
  * @param {() => void} spec.run
+ * @param {() => void} spec.edited
+ * @param {AbortSignal} spec.signal
  */
-export function editor({ text, caret, label, placeholder, entersLines, complete, run }) {
-  const copy = h("div", { class: "copy", "aria-hidden": "true" });
-  const list = h("ul", { id: "completions", role: "listbox", "aria-label": "Completions", hidden: true });
-  const area = h("textarea", {
-    "aria-label": label,
-    "aria-autocomplete": "list",
-    "aria-controls": list.id,
-    placeholder,
-    spellcheck: "false",
-    autocapitalize: "off",
-    autofocus: true,
-    input: () => {
-      mark(undefined);
-      suggest(false);
-    },
-    keydown: press,
-    blur: close,
-    click: close,
+export function editor({ text, caret, label, hint, entersLines, mode, run, edited, signal }) {
+  const error = new Compartment();
+  const runNow = () => {
+    run();
+    return true;
+  };
+  const keys = [
+    { key: "Mod-Enter", run: runNow },
+    { key: "Enter", run: entersLines ? insertNewlineAndIndent : runNow, shift: insertNewlineAndIndent },
+    { key: "Tab", run: acceptCompletion },
+  ];
+  const takeFirst = (/** @type {EditorView} */ view) =>
+    moveCompletionSelection(true)(view) && acceptCompletion(view);
+  const element = h("div", { class: "editor" });
+  const view = new EditorView({
+    parent: element,
+    doc: text,
+    extensions: [
+      mode.syntax,
+      // Enter takes a completion only once the arrows have chosen one.
+      autocompletion({
+        override: [byWholeWords(mode.complete)],
+        selectOnOpen: false,
+        icons: false,
+        interactionDelay: 0,
+      }),
+      keymap.of([
+        ...keys,
+        { key: "Tab", run: takeFirst },
+        ...closeBracketsKeymap,
+        ...historyKeymap,
+        ...defaultKeymap,
+      ]),
+      [history(), closeBrackets(), bracketMatching(), drawSelection(), EditorView.lineWrapping],
+      syntaxHighlighting(classHighlighter),
+      placeholder(hint),
+      EditorView.contentAttributes.of({ "aria-label": label, autofocus: "" }),
+      error.of([]),
+      EditorView.updateListener.of((update) => {
+        if (!update.docChanged) return;
+        view.dispatch({ effects: error.reconfigure([]) });
+        edited();
+      }),
+    ],
   });
-  /** @type {Option[]} */
-  let options = [];
-  let [from, active, asked] = [0, -1, 0];
+  view.dispatch({ selection: { anchor: Math.min(caret, view.state.doc.length) } });
+  const leave = new MutationObserver(() => element.isConnected || (leave.disconnect(), view.destroy()));
+  // The page stays in view, and can be typed in, until the next one is ready.
+  signal.addEventListener("abort", () => leave.observe(document.body, { childList: true, subtree: true }));
 
   /** @param {number | undefined} offset Of the word to mark. */
   function mark(offset) {
-    const { value } = area;
-    area.ariaInvalid = `${offset !== undefined}`;
-    if (offset === undefined) return fill(copy, `${value} `);
-    const word = /^([\w:.]+|[^\n])?/u.exec(value.slice(offset))?.[0] ?? "";
-    return fill(
-      copy,
-      value.slice(0, offset),
-      h("mark", {}, word || " "),
-      `${value.slice(offset + word.length)} `,
-    );
+    const { doc } = view.state;
+    if (offset === undefined || !doc.length) return;
+    const from = Math.min(offset, doc.length - 1);
+    const word = /^([\w:.]+|.)/su.exec(doc.sliceString(from))?.[0] ?? " ";
+    const marked = Decoration.set(Decoration.mark({ tagName: "mark" }).range(from, from + word.length));
+    const invalid = EditorView.contentAttributes.of({ "aria-invalid": "true" });
+    view.dispatch({ effects: error.reconfigure([EditorView.outerDecorations.of(marked), invalid]) });
   }
 
-  function close() {
-    asked += 1;
-    [options, active, list.hidden] = [[], -1, true];
-    area.removeAttribute("aria-activedescendant");
-  }
-
-  /** @param {boolean} isWanted Asked for by a key, so that it may open before a letter is typed. */
-  async function suggest(isWanted) {
-    const [turn, caret, { value }] = [(asked += 1), area.selectionStart, area];
-    const found = await complete(value, caret);
-    if (turn !== asked) return;
-    const typed = value.slice(found.from, caret);
-    close();
-    if (!typed && !isWanted && !/["'{]$/.test(value.slice(0, caret))) return;
-    [from, options] = [found.from, found.options.filter((option) => option.text !== typed)];
-    const item = (/** @type {Option} */ option, /** @type {number} */ place) => {
-      const mousedown = (/** @type {Event} */ event) => {
-        event.preventDefault();
-        accept(place);
-      };
-      return h(
-        "li",
-        { id: `completion-${place}`, role: "option", mousedown },
-        h("span", {}, option.text),
-        h("small", {}, option.kind),
-      );
-    };
-    fill(list, ...options.map(item)).hidden = !options.length;
-    const anchor = h("span", {}, " ");
-    fill(copy, value.slice(0, from), anchor, `${value.slice(from)} `);
-    const left = Math.max(0, Math.min(anchor.offsetLeft, copy.clientWidth - list.offsetWidth));
-    list.style.translate = `${left}px ${anchor.offsetTop + anchor.offsetHeight + 4}px`;
-    mark(undefined);
-  }
-
-  /** @param {number} place */
-  function accept(place) {
-    const { text, insert = text } = options[place];
-    const rest = /^\w*/.exec(area.value.slice(area.selectionStart))?.[0] ?? "";
-    area.setSelectionRange(from, area.selectionStart + rest.length);
-    // Unlike setRangeText, this can be undone.
-    document.execCommand("insertText", false, insert);
-    close();
-  }
-
-  /** @param {number} place */
-  function activate(place) {
-    active = (place + options.length) % options.length;
-    [...list.children].forEach((item, other) => (item.ariaSelected = `${other === active}`));
-    area.setAttribute("aria-activedescendant", list.children[active].id);
-    list.children[active].scrollIntoView({ block: "nearest" });
-  }
-
-  /** @param {KeyboardEvent} event */
-  function press(event) {
-    const { key, shiftKey, isComposing } = event;
-    const [isOpen, isCommand] = [options.length > 0, event.ctrlKey || event.metaKey];
-    if (isComposing) return;
-    if (key === " " && isCommand) suggest(true);
-    else if (isOpen && key === "ArrowDown") activate(active + 1);
-    else if (isOpen && key === "ArrowUp") activate(Math.max(active, 0) - 1);
-    else if (isOpen && key === "Tab" && !shiftKey) accept(Math.max(active, 0));
-    else if (key === "Enter" && active >= 0 && !isCommand) accept(active);
-    else if (key === "Enter" && (isCommand || (!entersLines && !shiftKey))) run();
-    else {
-      if (["Escape", "ArrowLeft", "ArrowRight", "Home", "End"].includes(key)) close();
-      return;
-    }
-    event.preventDefault();
-  }
-
-  area.value = text;
-  area.setSelectionRange(caret, caret);
-  mark(undefined);
   return {
-    element: h("div", { class: "editor" }, copy, area, list),
-    text: () => area.value,
-    caret: () => area.selectionStart,
+    element,
+    text: () => view.state.doc.toString(),
+    caret: () => view.state.selection.main.head,
     mark,
   };
 }

@@ -1,8 +1,9 @@
 // A query's result as a graph or as a table.
 
 import { fill, h } from "../lib/dom.js";
+import { linePlot } from "../lib/lines.js";
 import { notice } from "../lib/panel.js";
-import { PALETTE, legend, line, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
+import { PALETTE, legend } from "../lib/plot.js";
 import { table } from "../lib/table.js";
 
 /** @typedef {import("./languages.js").Result} Result */
@@ -12,7 +13,7 @@ import { table } from "../lib/table.js";
  * @param {HTMLElement} body
  * @param {AbortSignal} signal
  */
-export async function graph({ series, range, step }, body, signal) {
+export function graph({ series, range, step }, body, signal) {
   if (!series.length) {
     fill(
       body,
@@ -22,32 +23,11 @@ export async function graph({ series, range, step }, body, signal) {
     );
     return;
   }
-  const tint = (/** @type {number} */ place) => PALETTE[place % PALETTE.length];
-  const traces = series.map(({ name, points }, place) => ({
-    ...line(points, step, tint(place)),
-    meta: literal(name).replaceAll(", ", ",<br>"),
-    hovertemplate: "<b>%{y}</b> at %{x}<br>%{meta}<extra></extra>",
-  }));
-  const area = await plot(
-    body,
-    signal,
-    "The result over time",
-    traces,
-    {
-      height: 360,
-      hovermode: "closest",
-      hoverdistance: 60,
-      xaxis: range ? timeAxis(range) : { ...timeAxis({ start: 0, end: 1 }), autorange: true },
-      yaxis: { ...valueAxis(""), hoverformat: ",.6~g" },
-    },
-    !range,
-  );
-  body.append(
-    legend(
-      area,
-      series.map(({ name }, place) => [name, tint(place)]),
-    ),
-  );
+  const lines = series.map((own, place) => ({ ...own, tint: PALETTE[place % PALETTE.length] }));
+  const format = (/** @type {number} */ value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
+  const frame = { description: "The result over time", height: 360, left: 64, range };
+  const { show } = linePlot(fill(body), signal, frame, { lines, step, format });
+  body.append(legend(lines, show));
 }
 
 /**

@@ -1,4 +1,4 @@
-// The colour scales of heat maps.
+// Heat maps: their colour scales, their cells and their keys.
 
 import { h } from "./dom.js";
 import { colour } from "./plot.js";
@@ -34,13 +34,44 @@ export function departures(values) {
 }
 
 /**
+ * Gives the function that paints a grid of cells. Row `r` spans the values from `r` to `r + 1`.
+ * @param {(number | null)[][]} z NaN marks a cell whose reading is missing.
  * @param {Scale} scale
- * @returns {import("./plot.js").Trace}
+ * @param {(column: number) => number} startOf On the horizontal axis.
+ * @param {boolean} partsColumns Large cells get a gap between rows, and with this between columns too.
  */
-export function heat({ low, high, colours }) {
-  /** @type {[number, string][]} */
-  const colorscale = colours.map((name, stop) => [stop / (colours.length - 1), colour(name)]);
-  return { type: "heatmap", colorscale, zmin: low, zmax: high, showscale: false, hoverongaps: false };
+export function painter(z, { low, high, colours }, startOf, partsColumns) {
+  const SHADES = 64;
+  const stops = colours.map((name) => (colour(name).match(/[\d.]+/g) ?? []).map(Number));
+  const shades = Array.from({ length: SHADES + 1 }, (_, shade) => {
+    const place = (shade / SHADES) * (stops.length - 1);
+    const [from, to] = [stops[Math.floor(place)], stops[Math.ceil(place)]];
+    return `rgb(${from.map((part, channel) => part + (to[channel] - part) * (place % 1))})`;
+  });
+  const missing = colour("bad");
+  return (/** @type {import("uplot")} */ chart) => {
+    const { ctx, bbox } = chart;
+    /** @type {(length: number, of: (place: number) => number, axis: string) => number[]} */
+    const edges = (length, of, axis) =>
+      Array.from({ length: length + 1 }, (_, place) => Math.round(chart.valToPos(of(place), axis, true)));
+    const [xs, ys] = [edges(z[0].length, startOf, "x"), edges(z.length, Number, "y")];
+    const size = (ys[1] - ys[0]) / devicePixelRatio;
+    const gap = Math.round((size > 12 && partsColumns ? 2 : size > 6 ? 1 : 0) * devicePixelRatio);
+    const visible = new Path2D();
+    visible.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+    ctx.save();
+    ctx.clip(visible);
+    z.forEach((values, row) =>
+      values.forEach((value, column) => {
+        if (value === null) return;
+        const share = Math.max(0, Math.min(1, (value - low) / (high - low)));
+        ctx.fillStyle = shades[Math.round(share * SHADES)] ?? missing;
+        const width = xs[column + 1] - xs[column] - (partsColumns ? gap : 0);
+        ctx.fillRect(xs[column], ys[row], width, ys[row + 1] - ys[row] - gap);
+      }),
+    );
+    ctx.restore();
+  };
 }
 
 /**

@@ -1,14 +1,30 @@
-// Draws with Plotly, in the page's colours.
+// What all plots share: uPlot in the page's colours, a tip under the pointer, and a key.
+
+import uPlot from "uplot";
 
 import { changed, go } from "./address.js";
-import { ApiError } from "./api.js";
 import { fill, h } from "./dom.js";
-import { iso, parseTime, pinned } from "./time.js";
+import { pinned } from "./time.js";
 
-/** @typedef {typeof import("plotly.js")} Plotly */
-/** @typedef {Partial<import("plotly.js").Layout> & { yaxis?: Axis }} Layout */
-/** @typedef {Partial<import("plotly.js").LayoutAxis> & { ticklabelstandoff?: number }} Axis */
-/** @typedef {Partial<import("plotly.js").PlotData> & Record<string, unknown>} Trace */
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {import("./time.js").Range} Range */
+/**
+ * @typedef {object} Picture
+ * @property {string} description For those who cannot see it.
+ * @property {number} height
+ * @property {object[]} traces What is drawn. Tests read it from the element.
+ * @property {(x: number, y: number, chart: uPlot) => Child[]} tip The lines that say what lies at a place.
+ * @property {(x: number, y: number) => unknown} [click]
+ */
+/**
+ * @typedef {object} Frame Where a plot over time lies, and what it spans.
+ * @property {string} description
+ * @property {number} height
+ * @property {Range} [range] The page's. Without it, a drag zooms only the plot, and a double click undoes that.
+ * @property {number} [left] The room for the labels of values.
+ * @property {number} [top]
+ * @property {boolean} [hidesTimes]
+ */
 
 /** Told apart on light and dark. */
 export const PALETTE = [
@@ -22,29 +38,18 @@ export const PALETTE = [
   "#b08d57",
 ];
 
-/** @type {Promise<Plotly> | undefined} */
-let library;
-
-/** It is large, so pages first send their queries and only then ask for it. */
-export function loadPlotly() {
-  library ??= new Promise((resolve, reject) => {
-    const error = () => {
-      library = undefined;
-      reject(new ApiError(0, "The plotting library did not load."));
-    };
-    const load = () => resolve(Reflect.get(window, "Plotly"));
-    document.head.append(h("script", { src: "console/plotly.js", load, error }));
-  });
-  return library;
-}
-
 /**
- * Plotly reads some HTML in every text, links too.
- * @param {string} text
+ * In uPlot's form: the least distance of two ticks, their text, and their text where a new year, month or day begins.
+ * With no year, which the page's heading has, dates do not run together on a narrow screen.
  */
-export function literal(text) {
-  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-}
+const TIME_LABELS = [
+  [86_400_000, "{MMM} {D}", null, null, null, null, null, null, 1],
+  ...[
+    [60_000, "{HH}:{mm}"],
+    [1000, "{HH}:{mm}:{ss}"],
+    [1, ":{ss}.{fff}"],
+  ].map((start) => [...start, "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1]),
+];
 
 /**
  * One of the style sheet's colours, in the present theme.
@@ -57,171 +62,122 @@ export function colour(name) {
   return color;
 }
 
-/**
- * Plotly has no time zones, and would show a number in the browser's.
- * @param {number} time
- */
-export function axisTime(time) {
-  return iso(Math.round(time)).slice(0, -1);
+/** @param {string} tint */
+export function dot(tint) {
+  return h("i", { class: "dot", style: `background: ${tint}` });
 }
 
-/**
- * @param {import("./time.js").Range} range
- * @returns {Axis}
- */
-export function timeAxis({ start, end }) {
-  return {
-    type: "date",
-    range: [axisTime(start), axisTime(end)],
-    showgrid: false,
-    hoverformat: "%b %-d, %H:%M:%S",
-    // With no year, which the page's heading has, dates do not run together on a narrow screen.
-    tickformatstops: [
-      { dtickrange: [0, 59_999], value: "%H:%M:%S\n%b %-d" },
-      { dtickrange: [60_000, 86_399_999], value: "%H:%M\n%b %-d" },
-      { dtickrange: [86_400_000, "M12"], value: "%b %-d" },
-    ],
-    ticks: "outside",
-    ticklen: 4,
-    tickangle: 0,
-    tickcolor: colour("line"),
-    spikecolor: colour("muted"),
-    spikethickness: -2,
-    spikedash: "solid",
-  };
+/** @returns {uPlot.Axis} */
+function plainAxis() {
+  const font = `11px ${getComputedStyle(document.body).fontFamily}`;
+  return { font, labelFont: font, stroke: colour("muted"), grid: { stroke: colour("line"), width: 1 } };
 }
 
 /**
  * @param {string} unit
- * @returns {Axis}
+ * @param {string} [label]
+ * @returns {uPlot.Axis}
  */
-export function valueAxis(unit) {
-  const gridcolor = colour("line");
-  return {
-    fixedrange: true,
-    gridcolor,
-    zerolinecolor: gridcolor,
-    ticksuffix: unit,
-    nticks: 5,
-    ticklabelstandoff: 6,
+export function valueAxis(unit, label) {
+  const text = (/** @type {number} */ value) => {
+    const isExtreme = value !== 0 && Math.abs(Math.log10(Math.abs(value)) - 5) >= 10;
     // A unit may have a prefix of its own.
-    exponentformat: unit ? "none" : "SI",
-    separatethousands: true,
+    const notation = isExtreme ? "scientific" : unit ? "standard" : "compact";
+    return value.toLocaleString("en", { notation, maximumSignificantDigits: 5 }) + unit;
   };
+  return { ...plainAxis(), ticks: { show: false }, label, labelSize: 18, values: (_, all) => all.map(text) };
 }
 
 /**
- * Fills `body` with a plot. A drag along a time axis becomes the page's range.
- * @param {HTMLElement} body
+ * Adds a plot to `parent`, as wide as that is.
+ * @param {HTMLElement} parent
  * @param {AbortSignal} signal
- * @param {string} description For those who cannot see it.
- * @param {Trace[]} traces
- * @param {Layout} layout
- * @param {boolean} [zoomsAlone] The page's range has no say in it: a drag zooms the plot, and a double click undoes that.
+ * @param {Picture} picture
+ * @param {Omit<uPlot.Options, "width" | "height">} options
+ * @param {uPlot.AlignedData} data
  */
-export async function plot(body, signal, description, traces, layout, zoomsAlone = false) {
-  const Plotly = await loadPlotly();
+export function plot(parent, signal, { description, height, traces, tip, click }, options, data) {
   signal.throwIfAborted();
-  const area = h("div", { class: "plot", role: "img", "aria-label": description });
-  const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
-  /** @type {Layout} */
-  const usual = {
-    font,
-    margin: { l: 56, r: 8, t: 8, b: 38 },
-    paper_bgcolor: "transparent",
-    plot_bgcolor: "transparent",
-    showlegend: false,
-    hoverlabel: {
-      bgcolor: colour("surface"),
-      bordercolor: colour("edge"),
-      align: "left",
-      namelength: 80,
-      font: { ...font, size: 12, color: colour("text") },
-    },
-  };
-  fill(body, area);
-  const drawn = await Plotly.newPlot(
+  const area = h("div", { class: click ? "plot leads" : "plot", role: "img", "aria-label": description });
+  parent.append(Object.assign(area, { traces }));
+  const chart = new uPlot(
+    { ...options, width: area.clientWidth, height, legend: { show: false } },
+    data,
     area,
-    traces,
-    { ...usual, ...layout },
-    {
-      displayModeBar: false,
-      doubleClick: zoomsAlone && "autosize",
-      showTips: false,
-      showAxisDragHandles: false,
-    },
   );
-  drawn.on("plotly_relayout", (change) => {
-    const [from, to] = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-    if (from && to && !zoomsAlone)
-      go(changed(pinned({ start: parseTime(`${from}`), end: parseTime(`${to}`) })));
+  const note = area.appendChild(h("div", { class: "tip", hidden: true }));
+  /** @type {(event: MouseEvent) => [number, number]} */
+  const placeOf = ({ clientX, clientY }) => {
+    const { left, top } = chart.over.getBoundingClientRect();
+    return [chart.posToVal(clientX - left, "x"), chart.posToVal(clientY - top, "y")];
+  };
+  chart.over.addEventListener("mousemove", (event) => {
+    const lines = tip(...placeOf(event), chart).filter(Boolean);
+    fill(note, ...lines.map((line) => h("div", {}, line))).hidden = !lines.length;
+    /** @type {(at: number, size: number, room: number) => string} */
+    const beside = (at, size, room) => `${at + 14 + size < room ? at + 14 : Math.max(0, at - 14 - size)}px`;
+    note.style.left = beside(event.clientX, note.offsetWidth, innerWidth);
+    note.style.top = beside(event.clientY, note.offsetHeight, innerHeight);
   });
-  let width = area.clientWidth;
+  chart.over.addEventListener("mouseleave", () => (note.hidden = true));
+  if (click) chart.over.addEventListener("click", (event) => click(...placeOf(event)));
   const watcher = new ResizeObserver(() => {
-    if (area.clientWidth && area.clientWidth !== width)
-      Plotly.relayout(area, { width: (width = area.clientWidth) });
+    if (area.clientWidth && area.clientWidth !== chart.width)
+      chart.setSize({ width: area.clientWidth, height });
   });
   watcher.observe(area);
   signal.addEventListener("abort", () => {
     watcher.disconnect();
-    Plotly.purge(area);
+    // The page stays in view until the next one is ready.
+    setTimeout(() => chart.destroy(), 2000);
   });
-  return drawn;
+  return chart;
 }
 
 /**
- * Names with their colours. Pressing one shows its traces alone, and pressing it again shows all.
- * @param {HTMLElement} area
- * @param {[string, string][]} entries In the order of the traces.
+ * The options of a plot over time. A drag in it becomes the page's range.
+ * @param {Frame} frame
+ * @param {uPlot.Axis} axis Of the values.
+ * @param {uPlot.Scale} scale
  */
-export function legend(area, entries) {
-  const buttons = entries.map(([name, tint], place) => {
-    const click = async () => {
+export function overTime({ range, left = 56, top = 8, hidesTimes }, axis, scale) {
+  const ticks = { stroke: colour("line"), width: 1, size: 4 };
+  /** @type {uPlot.Axis} */
+  const times = { ...plainAxis(), grid: { show: false }, ticks, size: 38, gap: 2, space: 70 };
+  const zoom = (/** @type {uPlot} */ chart) => {
+    const { left, width } = chart.select;
+    const [start, end] = [left, left + width].map((place) => chart.posToVal(place, "x"));
+    if (range && width > 0) go(changed(pinned({ start, end })));
+  };
+  /** @satisfies {Partial<uPlot.Options>} */
+  const options = {
+    ms: 1,
+    tzDate: (time) => uPlot.tzDate(new Date(time), "UTC"),
+    padding: [top, 16, hidesTimes ? 8 : 0, 0],
+    scales: { x: range ? { range: [range.start, range.end] } : {}, y: scale },
+    axes: [
+      { ...times, show: !hidesTimes, values: TIME_LABELS },
+      { ...axis, size: left - (axis.label ? 18 : 0) },
+    ],
+    cursor: { y: false, points: { show: false }, drag: { setScale: !range, dist: 6 } },
+    hooks: { setSelect: [zoom] },
+  };
+  return options;
+}
+
+/**
+ * Names with their colours. Pressing one shows it alone, and pressing it again shows all.
+ * @param {{ name: string, tint: string }[]} entries
+ * @param {(alone: string | null) => unknown} show
+ */
+export function legend(entries, show) {
+  const buttons = entries.map(({ name, tint }, place) => {
+    const click = () => {
       const isAlone = buttons[place].ariaPressed !== "true";
       buttons.forEach((button, other) => (button.ariaPressed = `${isAlone && other === place}`));
-      const visible = /** @type {any} */ (entries.map((_, other) => !isAlone || other === place));
-      (await loadPlotly()).restyle(area, { visible });
+      show(isAlone ? name : null);
     };
-    return h(
-      "button",
-      { type: "button", "aria-pressed": "false", click },
-      h("i", { class: "dot", style: `background: ${tint}` }),
-      name,
-    );
+    return h("button", { type: "button", "aria-pressed": "false", click }, dot(tint), name);
   });
   return h("div", { class: "legend" }, ...buttons);
-}
-
-/**
- * A line through points in the order of their times, broken where more than `step` lies between two.
- * @param {[number, number | null][]} points
- * @param {number} step
- * @param {string} tint
- * @returns {Trace}
- */
-export function line(points, step, tint) {
-  /** @type {[string[], (number | null)[], number[]]} */
-  const [x, y, size] = [[], [], []];
-  const isNear = (/** @type {number} */ a, /** @type {number} */ b) =>
-    points[b]?.[0] - points[a]?.[0] <= 1.5 * step;
-  points.forEach(([time, value], place) => {
-    const [follows, goesOn] = [isNear(place - 1, place), isNear(place, place + 1)];
-    x.push(axisTime(time));
-    y.push(value);
-    size.push(follows || goesOn ? 0 : 5);
-    if (!goesOn && place + 1 < points.length) {
-      x.push(axisTime(time + step));
-      y.push(null);
-      size.push(0);
-    }
-  });
-  const mode = size.some(Boolean) ? "lines+markers" : "lines";
-  return {
-    type: "scatter",
-    mode,
-    x,
-    y,
-    line: { color: tint, width: 1.6 },
-    marker: { size, color: tint, opacity: 1, line: { width: 0 } },
-  };
 }

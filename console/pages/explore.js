@@ -5,22 +5,22 @@ import { ApiError } from "../lib/api.js";
 import { fill, h, segments, toast } from "../lib/dom.js";
 import { counted, duration } from "../lib/format.js";
 import { loader, notes, notice, page } from "../lib/panel.js";
-import { completePromql, completeSql } from "../explore/completion.js";
 import { editor } from "../explore/editor.js";
 import { promql, sql } from "../explore/languages.js";
+import { promqlMode, sqlMode } from "../explore/modes.js";
 import { graph, grid } from "../explore/results.js";
 
 const LANGUAGES = {
   promql: {
     caption: "PromQL",
     ...promql,
-    complete: completePromql,
+    mode: promqlMode,
     views: { graph: "Graph", table: "Table", plan: "Plan", analysis: "Analysis" },
   },
   sql: {
     caption: "SQL",
     ...sql,
-    complete: completeSql,
+    mode: sqlMode,
     views: { table: "Table", graph: "Graph", plan: "Plan", analysis: "Analysis" },
   },
 };
@@ -34,7 +34,8 @@ let previous = { name: "", asked: "", text: () => "", caret: () => 0 };
 export function explore({ params, range, signal: left }) {
   const name = /** @type {keyof typeof LANGUAGES} */ (choice("language", LANGUAGES));
   const language = LANGUAGES[name];
-  const asked = params.get("query") ?? "";
+  // The editor knows only one kind of line ending.
+  const asked = (params.get("query") ?? "").replace(/\r\n?/g, "\n");
   let view = choice("view", language.views);
 
   const run = () => go(changed({ query: field.text() }));
@@ -43,10 +44,12 @@ export function explore({ params, range, signal: left }) {
     text: goesOn ? previous.text() : asked,
     caret: goesOn ? previous.caret() : asked.length,
     label: `${language.caption} query`,
-    placeholder: language.placeholder,
+    hint: language.placeholder,
     entersLines: name === "sql",
-    complete: language.complete(range, left),
+    mode: language.mode(range, left),
     run,
+    edited: () => markOutdated(),
+    signal: left,
   });
   const outdated = h(
     "p",
@@ -54,7 +57,6 @@ export function explore({ params, range, signal: left }) {
     "This answers the earlier text. The new one has not run.",
   );
   const markOutdated = () => (outdated.hidden = field.text() === asked);
-  field.element.addEventListener("input", markOutdated);
   markOutdated();
   previous = { name, asked, ...field };
   const [body, stats] = [h("div", { class: "body" }), h("span", { class: "muted", role: "status" })];
@@ -78,7 +80,7 @@ export function explore({ params, range, signal: left }) {
     fill(stats, [result.size, ...scanned, duration(performance.now() - began)].join(" · "));
     if (!result.rows.length && !result.series.length)
       fill(body, notice("Nothing matches. Check the names and labels, or choose another time range."));
-    else if (view === "graph") await graph(result, body, signal);
+    else if (view === "graph") graph(result, body, signal);
     else fill(body, grid(result));
     body.append(notes(result.warnings));
   }

@@ -1,15 +1,15 @@
 // The fleet page's two plots.
 
 import { go } from "../lib/address.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { counted, naturally, number } from "../lib/format.js";
-import { amounts, heat, heatKey } from "../lib/heat.js";
+import { amounts, heatKey, painter } from "../lib/heat.js";
+import { stackPlot } from "../lib/lines.js";
 import { gpuAddress, gpuName } from "../lib/links.js";
-import { PALETTE, axisTime, colour, legend, literal, plot, timeAxis, valueAxis } from "../lib/plot.js";
+import { PALETTE, colour, plot } from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 
 /** @typedef {import("../lib/api.js").Row} Row */
-/** @typedef {import("../lib/plot.js").Trace} Trace */
 
 /**
  * The largest teams in colours of their own, then the rest together, then what nobody held.
@@ -21,13 +21,12 @@ import { SIGNALS } from "../lib/signals.js";
  */
 export async function teamsOverTime(rows, body, signal, range, step) {
   const steps = Math.ceil((Math.min(range.end, Date.now()) - range.start) / step);
-  const x = Array.from({ length: steps + 1 }, (_, place) =>
-    axisTime(Math.min(range.start + place * step, range.end)),
+  const borders = Array.from({ length: steps + 1 }, (_, place) =>
+    Math.min(range.start + place * step, range.end),
   );
   const levels = (/** @type {Row[]} */ own) => {
-    const y = x.map(() => 0);
+    const y = Array(steps).fill(0);
     for (const { time, gpus } of own) y[Math.round((Date.parse(time) - range.start) / step)] += gpus;
-    y[steps] = y[steps - 1];
     return y;
   };
   const size = (/** @type {Row[]} */ own) => own.reduce((sum, row) => sum + row.gpus, 0);
@@ -43,31 +42,15 @@ export async function teamsOverTime(rows, body, signal, range, step) {
     },
     { name: "unallocated", own: byTeam.get(null) ?? [], tint: colour("unallocated") },
   ].filter(({ own }) => own.length);
-  /** @type {Trace[]} */
-  const traces = layers.map(({ name, own, tint }) => ({
-    type: "scatter",
-    mode: "lines",
-    stackgroup: "all",
-    name: literal(name),
-    x,
-    y: levels(own),
-    fillcolor: tint,
-    line: { width: 0, shape: "hv", color: tint },
-    // Plotly would leave out the name of a team that is alone.
-    hovertemplate: "%{fullData.name}: %{y:,.1f}<extra></extra>",
-  }));
-  const area = await plot(body, signal, "GPU-hours by team over time", traces, {
-    height: 252,
-    margin: { l: 44, r: 8, t: 8, b: 38 },
-    hovermode: "x unified",
-    xaxis: timeAxis(range),
-    yaxis: valueAxis(""),
-  });
-  body.append(
-    legend(
-      area,
-      layers.map(({ name, tint }) => [name, tint]),
-    ),
+  stackPlot(
+    fill(body),
+    signal,
+    { description: "GPU-hours by team over time", height: 252, left: 48, range },
+    {
+      borders,
+      layers: layers.map(({ name, own, tint }) => ({ name, tint, y: levels(own) })),
+      describe: (name, level) => `${name}: ${number(level, 1)}`,
+    },
   );
 }
 
@@ -97,43 +80,54 @@ export async function everyGpu(rows, body, signal, option) {
       (gpu, index) => (grid[Math.floor(place / columns) * bandHeight + index][place % columns] = gpu),
     );
   });
-  /** @type {(of: (gpu: Row) => unknown) => any} */
-  const cells = (of) => grid.map((line) => line.map((gpu) => gpu && of(gpu)));
-  const describe = (/** @type {Row} */ gpu) => {
-    const reading = gpu.value === null ? "no reading" : number(gpu.value, digits, unit);
-    const holder = gpu.problem ?? gpu.training_job ?? (gpu.jobs ? counted(gpu.jobs, "job") : "unallocated");
-    return `<b>${literal(gpuName(gpu))}</b><br>${reading}<br>${literal(holder)}`;
-  };
+  const z = grid.map((line) => line.map((gpu) => gpu && (gpu.value ?? NaN)));
+  /** @type {(x: number, y: number) => Row | null | undefined} */
+  const gpuAt = (x, y) => grid[Math.floor(y)]?.[Math.floor(x)];
+  const describe = (/** @type {Row} */ gpu) => [
+    h("b", {}, gpuName(gpu)),
+    gpu.value === null ? "no reading" : number(gpu.value, digits, unit),
+    gpu.problem ?? gpu.training_job ?? (gpu.jobs ? counted(gpu.jobs, "job") : "unallocated"),
+  ];
   const values = rows.map((row) => row.value).filter((value) => value !== null);
-  const scale = amounts(values, most);
-  const gap = cell > 12 ? 2 : cell > 6 ? 1 : 0;
-  /** @type {Trace} */
-  const shared = { text: cells(describe), hoverinfo: "text", xgap: gap, ygap: gap };
-  /** @type {Trace[]} */
-  const traces = [{ ...heat(scale), ...shared, z: cells((gpu) => gpu.value) }];
-  const blank = rows.length - values.length;
-  if (blank) {
-    const red = heat({ low: 0, high: 1, colours: ["bad", "bad"] });
-    traces.push({ ...red, ...shared, z: cells((gpu) => (gpu.value === null ? 1 : null)) });
-  }
-  const area = await plot(body, signal, `${caption} of every GPU`, traces, {
-    height: Math.max(24, height * cell),
-    margin: { l: 0, r: 0, t: 0, b: 0 },
-    dragmode: false,
-    xaxis: { visible: false, fixedrange: true },
-    yaxis: { visible: false, fixedrange: true, autorange: "reversed" },
-  });
-  area.classList.add("leads");
-  area.on("plotly_click", ({ points: [{ x, y }] }) => {
-    const gpu = grid[Number(y)][Number(x)];
-    if (gpu) go(gpuAddress(gpu));
-  });
+  const [scale, blank] = [amounts(values, most), rows.length - values.length];
+
+  const showAll = () => {
+    chart.setScale("x", { min: 0, max: columns });
+    chart.setScale("y", { min: 0, max: height });
+  };
+  const back = h("button", { type: "button", class: "back", hidden: true, click: showAll }, "Show all GPUs");
+  const noteZoom = (/** @type {import("uplot")} */ { scales: { x, y } }) =>
+    (back.hidden = x.min === 0 && x.max === columns && y.min === 0 && y.max === height);
+  const chart = plot(
+    fill(body),
+    signal,
+    {
+      description: `${caption} of every GPU`,
+      height: Math.max(24, Math.round(height * cell)),
+      traces: [{ z }],
+      tip: (x, y) => [gpuAt(x, y)].flatMap((gpu) => (gpu ? describe(gpu) : [])),
+      click: (x, y) => [gpuAt(x, y)].forEach((gpu) => gpu && go(gpuAddress(gpu))),
+    },
+    {
+      padding: [0, 0, 0, 0],
+      scales: { x: { time: false }, y: { dir: -1, auto: false, min: 0, max: height } },
+      axes: [{ show: false }, { show: false }],
+      series: [{}, { paths: () => null, points: { show: false } }],
+      cursor: { x: false, y: false, points: { show: false }, drag: { x: true, y: true, dist: 6 } },
+      hooks: { draw: [painter(z, scale, Number, true), noteZoom] },
+    },
+    [
+      [0, columns],
+      [0, height],
+    ],
+  );
   body.append(
     heatKey(
       scale,
       number(scale.low, 0, unit),
       number(scale.high, 0, unit),
       blank > 0 && h("span", {}, h("i", { class: "dot bad" }), `${number(blank)} with no reading`),
+      back,
       h("span", { class: "apart" }, `${counted(rows.length, "GPU")} on ${counted(nodes.length, "node")}`),
     ),
   );

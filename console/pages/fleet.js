@@ -7,7 +7,6 @@ import { h } from "../lib/dom.js";
 import { duration, fullRange, moment, number, percent } from "../lib/format.js";
 import { gpuLink, gpuName, jobAddress, jobLink } from "../lib/links.js";
 import { notice, page, sqlPanel } from "../lib/panel.js";
-import { loadPlotly } from "../lib/plot.js";
 import { captions } from "../lib/signals.js";
 import * as statements from "../lib/statements.js";
 import { amount, badge, bar, figures, table } from "../lib/table.js";
@@ -41,7 +40,7 @@ export function fleet(visit) {
   });
   const map = sqlPanel(visit, {
     title: "Every GPU",
-    hint: "A column is a node, in the range's last 5 minutes. Click a GPU to open it.",
+    hint: "A column is a node, in the range's last 5 minutes. Drag to zoom, and click a GPU to open it.",
     width: 7,
     height: 200,
     options: ["map", captions("utilisation", "power", "temperature")],
@@ -140,7 +139,6 @@ export function fleet(visit) {
         5,
       ),
   });
-  loadPlotly().catch(() => "each plot reports it");
 
   const subtitle = fullRange(range);
   const shown = page(

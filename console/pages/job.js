@@ -6,7 +6,6 @@ import { fill, h } from "../lib/dom.js";
 import { bytes, counted, duration, fullRange, moment, number, percent } from "../lib/format.js";
 import { gpuLink } from "../lib/links.js";
 import { notes, notice, page, panel, sqlPanel } from "../lib/panel.js";
-import { loadPlotly } from "../lib/plot.js";
 import { captions } from "../lib/signals.js";
 import * as statements from "../lib/statements.js";
 import { amount, badge, figures, table } from "../lib/table.js";
@@ -115,7 +114,6 @@ export function job(visit) {
         4,
       ),
   });
-  loadPlotly().catch(() => "each plot reports it");
   const subtitle = `Team ${own.team} · ${fullRange(range)}`;
   return page(own.job || "No job is named", subtitle, [
     verdict,

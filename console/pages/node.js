@@ -4,19 +4,10 @@ import { changed } from "../lib/address.js";
 import { sql } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { fullRange, moment, naturally, number } from "../lib/format.js";
+import { linePlot } from "../lib/lines.js";
 import { gpuLink, jobLink } from "../lib/links.js";
 import { page, sqlPanel } from "../lib/panel.js";
-import {
-  PALETTE,
-  colour,
-  legend,
-  line,
-  literal,
-  loadPlotly,
-  plot,
-  timeAxis,
-  valueAxis,
-} from "../lib/plot.js";
+import { PALETTE, colour, legend } from "../lib/plot.js";
 import { SIGNALS } from "../lib/signals.js";
 import * as statements from "../lib/statements.js";
 import { amount, badge, table } from "../lib/table.js";
@@ -44,30 +35,22 @@ export function node(visit) {
             index: own[0].gpu_index ?? own[0].gpu,
             tint: PALETTE[place % PALETTE.length],
           }));
-        const traces = gpus.map(({ own, index, tint }) => ({
-          ...line(
-            own.map((row) => [Date.parse(row.step), row[column] * scale]),
-            step,
-            chosen === null ? tint : index === chosen ? PALETTE[0] : colour("unallocated"),
-          ),
-          name: literal(`GPU ${index}`),
-          zorder: Number(index === chosen),
-          yhoverformat: `,.${digits}f`,
-        }));
-        const area = await plot(body, signal, `${caption} of each GPU over time`, traces, {
-          height: 190,
-          margin: { l: 68, r: 8, t: 8, b: 38 },
-          hovermode: "x unified",
-          xaxis: { ...timeAxis(range), nticks: 5 },
-          yaxis: { ...valueAxis(unit), ...(most ? { range: [0, most * 1.04] } : { rangemode: "tozero" }) },
-        });
-        if (chosen === null)
-          body.append(
-            legend(
-              area,
-              gpus.map(({ index, tint }) => [`${index}`, tint]),
+        const lines = gpus
+          .sort((a, b) => Number(a.index === chosen) - Number(b.index === chosen))
+          .map(({ own, index, tint }) => ({
+            name: `GPU ${index}`,
+            tint: chosen === null ? tint : index === chosen ? PALETTE[0] : colour("unallocated"),
+            points: own.map(
+              (row) => /** @type {[number, number]} */ ([Date.parse(row.step), row[column] * scale]),
             ),
-          );
+          }));
+        const { show } = linePlot(
+          fill(body),
+          signal,
+          { description: `${caption} of each GPU over time`, height: 190, left: 72, range },
+          { lines, step, unit, most, format: (value) => number(value, digits, unit) },
+        );
+        if (chosen === null) body.append(legend(lines, show));
       },
     }),
   );
@@ -133,7 +116,6 @@ export function node(visit) {
         5,
       ),
   });
-  loadPlotly().catch(() => "each plot reports it");
 
   const times = fullRange(range);
   const subtitle =

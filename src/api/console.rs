@@ -16,8 +16,8 @@ use crate::App;
 use crate::error::{ApiError, Result};
 use crate::params::header_text;
 
-/// The browser itself keeps the page from loading or sending anything elsewhere. Plotly styles inline, and
-/// draws a heat map as an image.
+/// The browser itself keeps the page from loading or sending anything elsewhere. Plots and the editor
+/// style inline, and the editor's underlines are images.
 const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -34,15 +34,8 @@ type LazyFile = LazyLock<File, Box<dyn FnOnce() -> File + Send>>;
 impl Console {
     pub fn new(own: &[ConsoleFile]) -> Console {
         let own = own.iter().map(|&(name, text)| (name, LazyFile::new(Box::new(move || File::new(text)))));
-        Console { files: own.chain([("plotly.js", LazyFile::new(Box::new(plotly_script)))]).collect() }
+        Console { files: own.collect() }
     }
-}
-
-/// The crate gives its scripts only as HTML, with Plotly first.
-fn plotly_script() -> File {
-    let html = plotly::Plot::offline_js_sources();
-    let script = html.split_once('>').and_then(|(_, rest)| rest.split_once("</script>"));
-    File::new(script.map_or("", |(script, _)| script))
 }
 
 #[derive(Clone)]
@@ -79,6 +72,7 @@ pub async fn file(
     let content_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
+        Some("txt") => "text/plain; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use luciola_api::{App, Console, Tls};
+use luciola_api::{App, Console, ConsoleFile, Tls};
 use luciola_cluster::{Cluster, Members};
 use luciola_collect::ConfigFile;
 use luciola_execution::Executor;
@@ -24,6 +24,8 @@ use super::options::{Advertised, DEFAULT_FLIGHT_LISTEN, Serve, Settings};
 /// How long requests under way may take to finish after a signal.
 const GRACE: Duration = Duration::from_secs(10);
 const RELOAD_PERIOD: Duration = Duration::from_secs(5);
+/// `build.rs` makes the list.
+const CONSOLE: &[ConsoleFile] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 
 /// A server that holds its store and its ports, and does not answer HTTP yet.
 pub struct Server {
@@ -147,7 +149,7 @@ async fn open(settings: Settings, flight: SocketAddr) -> Result<Arc<App>> {
         ConfigFile::watch(path, &scrapers.collector, scrapers.run_own(scrape_workspace, config))
     };
     let scrape_config = scrape_config.map(watch).transpose()?;
-    let app = App::new(service, scrapers, scrape_config, flags, Console::new(crate::console::FILES));
+    let app = App::new(service, scrapers, scrape_config, flags, Console::new(CONSOLE));
     app.access().set_credentials(config.credentials);
     if let Some(path) = config_file.filter(|_| !app.access().is_open()) {
         tokio::spawn(reload_tokens(app.clone(), path));

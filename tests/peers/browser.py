@@ -1,25 +1,37 @@
-"""Drives the console in a real Chromium, and watches for what it must never do."""
+"""Drives the console in a real browser, and watches for what it must never do."""
 
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import parse_qs, urlencode
 
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, Playwright, expect
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 PATIENCE_MS = 60_000
 
 
-@contextmanager
-def chromium() -> Iterator[Browser]:
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not program:
-        raise RuntimeError("install chromium, or name it in CHROMIUM")
+def program(name: str) -> str:
+    variable = name.partition("-")[0].upper()
+    found = os.environ.get(variable) or shutil.which(name)
+    if not found:
+        raise RuntimeError(f"install {name}, or name it in {variable}")
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+    return found
+
+
+def chromium(playwright: Playwright) -> closing[Browser]:
+    return closing(playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS))
+
+
+def firefox(playwright: Playwright) -> closing[Browser]:
+    """The system's own, with no name resolved, so that it calls nobody."""
+    preferences = {"network.dns.disabled": True, "network.trr.mode": 5}
+    path = program("firefox-esr")
+    return closing(
+        playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences)
+    )
 
 
 class Console:
@@ -71,12 +83,12 @@ class Console:
         )
 
     def traces(self, title: str) -> list[dict]:
-        """What Plotly was given to draw."""
-        return self.panel(title).locator(".plot").evaluate("plot => plot.data")
+        """What the panel's plots were given to draw."""
+        return self.panel(title).locator(".plot").evaluate_all("all => all.flatMap(plot => plot.traces)")
 
     def point(self, title: str, across: float, down: float) -> tuple[float, float]:
         """A place in a plot, from shares of its width and height."""
-        area = self.panel(title).locator(".nsewdrag").first
+        area = self.panel(title).locator(".u-over").first
         area.scroll_into_view_if_needed()
         box = area.bounding_box()
         return box["x"] + across * box["width"], box["y"] + down * box["height"]

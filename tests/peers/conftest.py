@@ -5,6 +5,7 @@ from analyst import luciola
 from browser import Console, chromium
 from clusters import Site
 from planted import Case
+from playwright.sync_api import sync_playwright
 from servers import Launcher
 
 
@@ -45,8 +46,14 @@ def case(fleet_server):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
+def playwright():
+    with sync_playwright() as driver:
+        yield driver
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
+    with chromium(playwright) as browser:
         yield browser
 
 

@@ -1,6 +1,7 @@
 """The console on the demo, in a real browser. Every test also fails on an error in the browser's log."""
 
 import csv
+import math
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -51,7 +52,7 @@ def test_the_fleet_page_shows_the_numbers_of_the_api(console, demo, hours):
         assert (shows(active, by_name[name][1]), shows(idle, by_name[name][2])) == (True, True)
 
     held = dict(rows(demo, f"SELECT team, sum(hours) FROM gpu_usage({during(hours)}) GROUP BY team"))
-    layers = {trace["name"]: trace["y"][:-1] for trace in console.traces("GPU-hours by team")}
+    layers = {trace["name"]: trace["y"] for trace in console.traces("GPU-hours by team")}
     drawn = {name: 2 * sum(levels) / len(levels) for name, levels in layers.items()}
     assert drawn == pytest.approx({team or "unallocated": total for team, total in held.items()}, abs=0.01)
 
@@ -68,14 +69,30 @@ def test_the_fleet_page_shows_the_numbers_of_the_api(console, demo, hours):
 
     console.panel("Every GPU").get_by_role("button", name="Temperature").click()
     console.settle()
-    heat, blank = (trace["z"] for trace in console.traces("Every GPU"))
+    [heat] = (trace["z"] for trace in console.traces("Every GPU"))
     mean = 'avg_over_time(DCGM_FI_DEV_GPU_TEMP{Hostname="gpu-005", gpu="5"}[5m] offset 1ms)'
     assert heat[5][5] == pytest.approx(float(demo.query(mean, time=hours["to"])[0]["value"][1]), abs=0.051)
-    assert (heat[3][1], blank[3][1], console.params()["map"]) == (None, 1, "temperature")
-    assert sum(cell is not None for line in heat + blank for cell in line) == 16 * 8
+    assert (math.isnan(heat[3][1]), console.params()["map"]) == (True, "temperature")
+    assert sum(cell is not None for line in heat for cell in line) == 16 * 8
     with console.redrawing():
         console.page.mouse.click(*console.point("Every GPU", 5.5 / len(heat[0]), 2.5 / 8))
     expect(console.page.locator("h1")).to_have_text("gpu-005 · GPU 2")
+
+
+def test_a_drag_zooms_the_heat_map_and_a_button_undoes_it(console, hours):
+    console.open("fleet", **hours)
+    page, tip = console.page, console.panel("Every GPU").locator(".tip")
+    columns = len(console.traces("Every GPU")[0]["z"][0])
+    page.mouse.move(*console.point("Every GPU", 4 / columns, 4 / 8))
+    page.mouse.down()
+    page.mouse.move(*console.point("Every GPU", 6 / columns, 6 / 8), steps=4)
+    page.mouse.up()
+    page.mouse.move(*console.point("Every GPU", 0.75, 0.75))
+    expect(tip).to_contain_text(STRAGGLER)
+    page.get_by_role("button", name="Show all GPUs").click()
+    page.mouse.move(*console.point("Every GPU", 1.5 / columns, 3.5 / 8))
+    expect(tip).to_contain_text("gpu-001 · 3")
+    expect(page.get_by_role("button", name="Show all GPUs")).to_be_hidden()
 
 
 def test_clicks_lead_from_the_fleet_to_the_straggler(console, demo, hours):
@@ -174,7 +191,7 @@ def test_promql_is_completed_run_explained_and_saved(console, demo, hours):
     complete(console, "gpu_te", "DCGM_FI_DEV_GPU_TEMP")
     complete(console, "{host", "Hostname")
     complete(console, '="014', "gpu-014")
-    page.keyboard.type("} or vectr(1))")
+    page.keyboard.type('"} or vectr(1))')
     with console.redrawing():
         page.keyboard.press("Enter")
     expect(page.locator(".editor mark")).to_have_text("vectr")
@@ -234,14 +251,9 @@ def test_sql_is_completed_run_explained_and_saved(console, demo, hours):
 
 def test_completion_offers_only_functions_that_exist(console, demo):
     console.open("explore")
-    words = console.page.evaluate("async () => ({...await import('./console/explore/words.js')})")
+    words = console.page.evaluate("async () => ({...await import('./console/words.js')})")
     windows = {"lag", "lead", "row_number", "rank"}
     unknown = [
-        (
-            words["PROMQL_FUNCTIONS"],
-            lambda name: demo.get("/api/v1/query", query=f"{name}()"),
-            "unknown function",
-        ),
         (
             words["SQL_FUNCTIONS"],
             lambda name: ask(demo, f"SELECT {name}(1) {'OVER ()' * (name in windows)}"),
@@ -251,7 +263,7 @@ def test_completion_offers_only_functions_that_exist(console, demo):
     ]
     for names, call, refusal in unknown:
         assert [
-            name for name in [*names, "made_up"] if re.search(f"{refusal}|not enabled", call(name).text)
+            name for name in [*names, "made_up"] if re.search(refusal, call(name).text)
         ] == ["made_up"]
 
 

@@ -107,7 +107,7 @@ def test_a_hostile_label_stays_text(open_console, server):
         page.mouse.move(
             *console.point(title, *((0.01, 0.2) if title == "Every GPU" else (0.8, 0.2))), steps=3
         )
-        expect(console.panel(title).locator(".hoverlayer")).to_contain_text(text)
+        expect(console.panel(title).locator(".tip")).to_contain_text(text)
         assert page.locator("main img, .plot a").count() == 0
 
     with console.redrawing():
@@ -173,7 +173,7 @@ def test_signing_out_leaves_nothing_in_any_tab(open_console, server):
         assert not any(word in page.url + page.content() for word in ("4711", "odd"))
     sign_in(console, READER)
     console.page.get_by_role("link", name="Explore", exact=True).first.click()
-    expect(console.page.get_by_role("textbox")).to_have_value("")
+    expect(console.page.get_by_role("textbox").locator(".cm-placeholder")).to_be_visible()
     console.faults.clear()
 
 

@@ -65,7 +65,7 @@ def test_a_graph_has_every_row_or_else_gaps(console):
         return (
             console.panel("Result")
             .locator(".plot")
-            .evaluate("p => [p.data[0].y.length, p.data[0].y.indexOf(null)]")
+            .evaluate("p => [p.traces[0].y.length, p.traces[0].y.indexOf(null)]")
         )
 
     count = 20_000
@@ -158,10 +158,10 @@ def test_small_things_in_explore(console):
         with console.redrawing():
             page.keyboard.press("[")
     editor = page.get_by_role("textbox")
-    expect(editor).to_have_value("1")
+    expect(editor).to_have_text("1")
     visit(console, "explore", query="2")
     editor.fill("DCGM_FI_DEV_POold")
     for key in ["ArrowLeft"] * 3 + ["Control+Space"]:
         page.keyboard.press(key)
     page.get_by_role("listbox").get_by_role("option").click()
-    expect(editor).to_have_value("DCGM_FI_DEV_POWER_USAGE")
+    expect(editor).to_have_text("DCGM_FI_DEV_POWER_USAGE")
