@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes binaries and an image for amd64 and arm64.
+# A tag such as v0.1.0 publishes archives and wheels for Linux and macOS, and an image, each for both architectures.
 # The repository variable IMAGE names the image in GitHub's container registry, in lower case.
 name: release
 
@@ -11,7 +11,37 @@ permissions:
   packages: write
 
 jobs:
-  build:
+  binaries:
+    strategy:
+      matrix:
+        include:
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04, linking: --zig --compatibility manylinux_2_28}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm, linking: --zig --compatibility manylinux_2_28}
+          - {target: x86_64-apple-darwin, runner: macos-15-intel}
+          - {target: aarch64-apple-darwin, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with: {node-version: 22}
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      # Zig links against an older C library than the runner's.
+      - run: pip install 'maturin[zig]'
+      - run: maturin build --release --out dist ${{ matrix.linking }}
+      - name: Check the wheel, and pack its binary
+        run: |
+          test "$(wc -c < dist/*.whl)" -lt 60000000
+          pip install dist/*.whl
+          test "$(luciola --version)" = "luciola ${GITHUB_REF_NAME#v}"
+          cp "$(command -v luciola)" .
+          tar -czf "dist/luciola-${GITHUB_REF_NAME#v}-$TARGET.tar.gz" luciola LICENSE README.md docs
+      - uses: actions/upload-artifact@v4
+        with: {name: "${{ matrix.target }}", path: dist}
+
+  image:
     strategy:
       matrix:
         include:
@@ -28,13 +58,6 @@ jobs:
         run: |
           docker build -f deploy/Dockerfile -t luciola .
           test "$(docker run --rm luciola --version)" = "luciola ${GITHUB_REF_NAME#v}"
-      # The image's binary, since it links against an older C library than the runner's.
-      - name: Pack the binary
-        run: |
-          docker cp "$(docker create luciola):/usr/local/bin/luciola" luciola
-          tar -czf "luciola-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" luciola LICENSE README.md docs
-      - uses: actions/upload-artifact@v4
-        with: {name: "${{ matrix.arch }}", path: "*.tar.gz"}
       - name: Push the image
         run: |
           docker login "${IMAGE%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
@@ -44,7 +67,7 @@ jobs:
           IMAGE: ${{ vars.IMAGE }}
 
   publish:
-    needs: build
+    needs: [binaries, image]
     runs-on: ubuntu-24.04
     env:
       GH_REPO: ${{ github.repository }}
@@ -60,5 +83,5 @@ jobs:
           docker buildx imagetools create --tag "$tag" "$tag-amd64" "$tag-arm64"
       - name: Publish the binaries
         run: |
-          sha256sum -- *.tar.gz > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *.tar.gz SHA256SUMS
+          sha256sum -- *.tar.gz *.whl > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *.tar.gz *.whl SHA256SUMS
