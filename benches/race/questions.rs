@@ -6,7 +6,7 @@ use crate::unkind;
 
 pub struct Question {
     pub name: String,
-    /// `scan` or `point`. Each kind gets a mean of its own.
+    /// `scan`, `point` or `shape`. Each kind gets a mean of its own.
     pub kind: &'static str,
     pub promql: String,
     pub start: i64,
@@ -38,20 +38,40 @@ const SMALL: [(&str, i64, &str); 5] = [
     ("series by job", 0, "count by (job) ({job=~'job-.*'})"),
 ];
 
-const RANGE_FUNCTIONS: [&str; 10] = [
-    "count_over_time(",
-    "sum_over_time(",
-    "avg_over_time(",
-    "max_over_time(",
-    "stddev_over_time(",
-    "quantile_over_time(0.9, ",
-    "rate(",
-    "irate(",
-    "changes(",
-    "deriv(",
+const RANGE_FUNCTIONS: [&str; 19] = [
+    "count_over_time(X)",
+    "sum_over_time(X)",
+    "avg_over_time(X)",
+    "min_over_time(X)",
+    "max_over_time(X)",
+    "last_over_time(X)",
+    "present_over_time(X)",
+    "stddev_over_time(X)",
+    "stdvar_over_time(X)",
+    "quantile_over_time(0.9, X)",
+    "rate(X)",
+    "increase(X)",
+    "delta(X)",
+    "irate(X)",
+    "idelta(X)",
+    "changes(X)",
+    "resets(X)",
+    "deriv(X)",
+    "predict_linear(X, 3600)",
 ];
-const AGGREGATIONS: [&str; 7] =
-    ["count(", "sum(", "avg(", "max(", "stddev(", "quantile(0.9, ", "max(topk(3, "];
+const AGGREGATIONS: [&str; 11] = [
+    "count(X)",
+    "group(X)",
+    "sum(X)",
+    "avg(X)",
+    "min(X)",
+    "max(X)",
+    "stddev(X)",
+    "stdvar(X)",
+    "quantile(0.9, X)",
+    "max(topk(3, X))",
+    "min(bottomk(3, X))",
+];
 
 /// Over the whole set.
 fn question(set: Set, name: &str, step: i64, promql: &str) -> Question {
@@ -92,11 +112,17 @@ pub fn kernels(set: Set) -> Vec<Question> {
     let of_fleet = [Metric::Utilisation, Metric::Power, Metric::Energy].map(Metric::name);
     let metrics = if set.shape.is_some() { unkind::METRICS } else { of_fleet };
     let ranges = metrics.iter().flat_map(|metric| {
-        RANGE_FUNCTIONS.map(|open| (format!("{open}{metric})"), 1800, format!("max({open}{metric}[30m]))")))
+        RANGE_FUNCTIONS.map(|form| {
+            (
+                form.replace('X', metric),
+                1800,
+                format!("max({})", form.replace('X', &format!("{metric}[30m]"))),
+            )
+        })
     });
-    let aggregations = AGGREGATIONS.map(|open| {
-        let promql = format!("{open}{}{}", metrics[1], ")".repeat(open.matches('(').count()));
-        (promql.clone(), 60, promql)
-    });
-    ranges.chain(aggregations).map(|(name, step, promql)| question(set, &name, step, &promql)).collect()
+    let aggregations =
+        AGGREGATIONS.map(|form| (form.replace('X', metrics[1]), 60, form.replace('X', metrics[1])));
+    let plain = ranges.chain(aggregations).map(|(name, step, promql)| question(set, &name, step, &promql));
+    let shapes = matches!(set.name, Name::Day).then(|| read(include_str!("shapes.tsv")));
+    plain.chain(shapes.into_iter().flatten()).collect()
 }
