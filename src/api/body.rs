@@ -6,13 +6,17 @@ use futures::StreamExt;
 use crate::connection::STALL_LIMIT;
 use crate::error::{ApiError, Result};
 
+/// Room for more is made only as it arrives.
+const USUAL_BYTES: usize = 256 << 10;
+
 /// Collects `body`. `admit` hears the size of each piece before it is kept, and may refuse it.
 pub async fn read(body: Body, limit: usize, mut admit: impl FnMut(usize) -> Result<()>) -> Result<Vec<u8>> {
     let too_large = || ApiError::TooLarge(format!("the request's body is over the limit of {limit} bytes"));
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut bytes = Vec::with_capacity(USUAL_BYTES.min(body.size_hint().lower() as usize));
+    let mut pieces = body.into_data_stream();
     // A body that broke off may arrive whole next time, so senders are told to retry.
     let broken = |cause: &str| ApiError::Unavailable(format!("the request's body did not arrive: {cause}"));
     while let Some(piece) =

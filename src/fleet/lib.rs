@@ -9,6 +9,7 @@
 //! | `analysis` | the definitions of an allocation, idleness, a hang, a straggler, a fault and an outage |
 //! | `inventory` | which GPU, node, job and team each series is of |
 //! | `narrowing` | which series a filter on a view leaves to read |
+//! | `presence` | when each series reports |
 //! | `reader`, `readings` | the search for series and their scan; what one series' samples come to |
 //! | `things`, `mapping` | GPUs, nodes and jobs; the meaning of metrics and labels, prices and quotas |
 //! | `calendar`, `spans`, `words` | days, weeks and months; sets of times; numbers as text |
@@ -18,11 +19,14 @@ mod calendar;
 mod inventory;
 mod mapping;
 mod narrowing;
+mod presence;
 mod reader;
 mod readings;
 mod spans;
 mod tables;
 mod teams;
+#[cfg(test)]
+mod tests;
 mod things;
 mod verdicts;
 mod words;

@@ -30,6 +30,8 @@ pub struct Reader {
     pub memory: Arc<MemoryReservation>,
     pub threads: usize,
     pub samples_read: Option<Arc<SamplesRead>>,
+    /// Only for a call that reads nothing but presence. Folds jump between series, which in a digest is slow.
+    pub uses_summaries: bool,
 }
 
 /// Series whose samples can be read.
@@ -89,7 +91,8 @@ impl Reader {
             }
         };
         let projection = Projection::Only(names);
-        let snapshot = Snapshot::clone(&self.snapshot).without_digests();
+        let snapshot = Snapshot::clone(&self.snapshot);
+        let snapshot = if self.uses_summaries { snapshot } else { snapshot.without_digests() };
         let found = snapshot.select_having(&selectors, any, range, Streams::Samples, &projection, spend);
         let (labels, selection) = found.await.map_err(external)?;
         Ok((Selected { selection: Arc::new(selection), span, memory: Arc::new(memory) }, labels))

@@ -78,6 +78,7 @@ impl TeamScope {
             memory: Arc::new(memory.new_empty()),
             threads: *threads,
             samples_read: None,
+            uses_summaries: false,
         };
         let narrowing =
             Narrowing::of(&reader, span, &[OneOf { label: "team".to_owned(), values: teams.clone() }])

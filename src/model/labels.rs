@@ -42,13 +42,13 @@ impl Fingerprint {
         Fingerprint([hash as u64, (hash >> 64) as u64])
     }
 
-    /// Tells equal label sets apart where their salts differ.
     #[inline]
-    pub fn salted(self, salt: Fingerprint) -> Fingerprint {
-        Fingerprint([self.0[0] ^ salt.0[0], self.0[1] ^ salt.0[1]])
+    pub fn bits(self) -> [u64; 2] {
+        self.0
     }
 
     /// A ready-made hash for tables keyed by fingerprint.
+    #[inline]
     pub fn short(self) -> u64 {
         self.0[0]
     }
@@ -77,6 +77,7 @@ impl<'a> LabelsRef<'a> {
         (labels.is_ascii() || is_text(labels)).then_some((LabelsRef(labels), rest))
     }
 
+    #[inline]
     pub fn encoded(self) -> &'a [u8] {
         self.0
     }
@@ -177,6 +178,7 @@ impl Labels {
         LabelsBuilder::default().build(last_of_each).to_labels()
     }
 
+    #[inline]
     pub fn view(&self) -> LabelsRef<'_> {
         LabelsRef(&self.0)
     }
@@ -221,6 +223,13 @@ impl LabelsBuilder {
 
     #[inline]
     fn push(&mut self, name: &str, value: &str) {
+        if let size @ ..0x80 = 4 + name.len() + value.len() {
+            self.0.reserve(2 + size);
+            self.0.extend_from_slice(&[LABEL_TAG, size as u8, NAME_TAG, name.len() as u8]);
+            self.0.extend_from_slice(name.as_bytes());
+            self.0.extend_from_slice(&[VALUE_TAG, value.len() as u8]);
+            return self.0.extend_from_slice(value.as_bytes());
+        }
         let field_size = |text: &str| 1 + varint::size(text.len() as u64) + text.len();
         self.0.push(LABEL_TAG);
         varint::put(&mut self.0, (field_size(name) + field_size(value)) as u64);
@@ -239,6 +248,7 @@ pub struct LabelsList {
 }
 
 impl LabelsList {
+    #[inline]
     pub fn push(&mut self, labels: LabelsRef) {
         self.bytes.extend_from_slice(labels.0);
         self.ends.push(self.bytes.len());
@@ -257,6 +267,10 @@ impl LabelsList {
     pub fn get(&self, index: usize) -> LabelsRef<'_> {
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         LabelsRef(&self.bytes[start..self.ends[index]])
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = LabelsRef<'_>> {
+        (0..self.ends.len()).map(|index| self.get(index))
     }
 
     pub fn memory(&self) -> usize {

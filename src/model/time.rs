@@ -46,6 +46,7 @@ impl Timestamp {
         )
     }
 
+    #[inline]
     pub fn day(self) -> Day {
         Day(self.0.div_euclid(Interval::DAY.0))
     }
@@ -57,6 +58,7 @@ impl Interval {
     pub const HOUR: Interval = Interval(3_600_000);
     pub const DAY: Interval = Interval(86_400_000);
 
+    #[inline]
     pub const fn times(self, factor: i64) -> Interval {
         Interval(self.0.saturating_mul(factor))
     }
@@ -78,35 +80,43 @@ impl TimeRange {
     pub const ALL: TimeRange = TimeRange { min: Timestamp::MIN, max: Timestamp::MAX };
     pub const EMPTY: TimeRange = TimeRange { min: Timestamp::MAX, max: Timestamp::MIN };
 
+    #[inline]
     pub fn new(min: Timestamp, max: Timestamp) -> TimeRange {
         TimeRange { min, max }
     }
 
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.min > self.max
     }
 
+    #[inline]
     pub fn contains(self, time: Timestamp) -> bool {
         self.min <= time && time <= self.max
     }
 
+    #[inline]
     pub fn covers(self, other: TimeRange) -> bool {
         self.min <= other.min && other.max <= self.max
     }
 
+    #[inline]
     pub fn overlaps(self, other: TimeRange) -> bool {
         !self.intersection(other).is_empty()
     }
 
+    #[inline]
     pub fn intersection(self, other: TimeRange) -> TimeRange {
         TimeRange { min: self.min.max(other.min), max: self.max.min(other.max) }
     }
 
     /// The smallest range that holds both.
+    #[inline]
     pub fn union(self, other: TimeRange) -> TimeRange {
         TimeRange { min: self.min.min(other.min), max: self.max.max(other.max) }
     }
 
+    #[inline]
     pub fn include(&mut self, time: Timestamp) {
         *self = self.union(TimeRange::new(time, time));
     }
@@ -124,6 +134,7 @@ impl Day {
         TimeRange::new(first.range().min, Day(Day(first.0 + 31).first_of_month().0 - 1).range().max)
     }
 
+    #[inline]
     pub fn range(self) -> TimeRange {
         let min = Timestamp(Interval::DAY.times(self.0).0);
         TimeRange::new(min, min + Interval(Interval::DAY.0 - 1))
@@ -141,6 +152,7 @@ impl fmt::Display for Day {
 
 impl Add<Interval> for Timestamp {
     type Output = Timestamp;
+    #[inline]
     fn add(self, interval: Interval) -> Timestamp {
         Timestamp(self.0.saturating_add(interval.0))
     }
@@ -148,6 +160,7 @@ impl Add<Interval> for Timestamp {
 
 impl Sub<Interval> for Timestamp {
     type Output = Timestamp;
+    #[inline]
     fn sub(self, interval: Interval) -> Timestamp {
         Timestamp(self.0.saturating_sub(interval.0))
     }
@@ -155,6 +168,7 @@ impl Sub<Interval> for Timestamp {
 
 impl Sub for Timestamp {
     type Output = Interval;
+    #[inline]
     fn sub(self, earlier: Timestamp) -> Interval {
         Interval(self.0.saturating_sub(earlier.0))
     }
@@ -162,6 +176,7 @@ impl Sub for Timestamp {
 
 impl Add for Interval {
     type Output = Interval;
+    #[inline]
     fn add(self, other: Interval) -> Interval {
         Interval(self.0.saturating_add(other.0))
     }

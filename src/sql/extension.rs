@@ -10,8 +10,9 @@ use luciola_storage::{Snapshot, Teams};
 pub use crate::arguments::Arguments;
 pub use crate::error::{external, listed};
 pub use crate::scan::{
-    Bounds, Buckets, Buffers, Column, Fold, LOOKBACK, OneOf, Piece, Read, Relabel, SamplesRead, ScanTable,
-    Selector, Series, Shape, Sharing, SpanRule, Statistic, Term, numbers, snapshot_of, time_type,
+    Bounds, Buckets, Buffers, Column, Fold, LOOKBACK, NoSummaries, OneOf, Piece, Read, Relabel, SamplesRead,
+    ScanTable, Selector, Series, Shape, Sharing, SpanRule, Statistic, Term, numbers, snapshot_of, stands_for,
+    time_type,
 };
 pub use crate::uploads::csv::read as read_csv;
 use crate::{Result, Uploads};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use luciola_model::Timestamp;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::{Result, StorageError};
 
@@ -72,16 +72,25 @@ pub struct Workers {
     threads: Option<(Host, Arc<Semaphore>)>,
     /// What a task takes of the semaphore, which has `PERMITS_PER_WORKER` for each worker.
     permits: u32,
+    /// For the work that hands out tasks, which has a thread of its own meanwhile.
+    leads: Option<Arc<Semaphore>>,
 }
 
 const PERMITS_PER_WORKER: u32 = 2;
+const LEADS_PER_WORKER: usize = 4;
 
 impl Workers {
-    pub const INLINE: Workers = Workers { count: 1, threads: None, permits: 0 };
+    pub const INLINE: Workers = Workers { count: 1, threads: None, permits: 0, leads: None };
 
     pub fn new(host: &Host, count: usize) -> Workers {
         let semaphore = Arc::new(Semaphore::new(count * PERMITS_PER_WORKER as usize));
-        Workers { count, threads: Some((host.clone(), semaphore)), permits: PERMITS_PER_WORKER }
+        let leads = Some(Arc::new(Semaphore::new(count * LEADS_PER_WORKER)));
+        Workers { count, threads: Some((host.clone(), semaphore)), permits: PERMITS_PER_WORKER, leads }
+    }
+
+    /// Waits, with no thread, until few enough workspaces have work for these workers.
+    pub async fn lead(&self) -> Option<OwnedSemaphorePermit> {
+        self.leads.clone()?.acquire_owned().await.ok()
     }
 
     /// For work that nobody waits for. It leaves a third of the workers' cores to queries.

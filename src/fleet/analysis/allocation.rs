@@ -10,6 +10,7 @@ use luciola_model::{Interval, Timestamp};
 use luciola_sql::extension::{Bounds, Series};
 
 use crate::inventory::{Inventory, Track};
+use crate::presence::presence;
 use crate::reader::{Fold, Need};
 use crate::readings;
 use crate::spans::{HANDOVER, Span, Spans};
@@ -63,8 +64,29 @@ pub enum Detail {
 
 pub async fn allocation(inventory: &mut Inventory, detail: Detail) -> Result<Allocation> {
     let signal = inventory.signal("utilisation").await?;
-    let need = if matches!(detail, Detail::Holds) { Need::Times } else { Need::Values };
-    signal.fold_with(Track::card, need, Allocate { detail, memory: inventory.reader.memory.clone() }).await
+    let allocate = Allocate { detail, memory: inventory.reader.memory.clone() };
+    if !matches!(detail, Detail::Holds) {
+        return signal.fold_with(Track::card, Need::Values, allocate).await;
+    }
+    let mut tracks = Vec::from_iter(signal.tracks.iter().filter_map(|track| Some((track.gpu()?, track))));
+    let mut series = Vec::from_iter(tracks.iter().map(|(_, track)| track.piece.series));
+    series.sort_unstable();
+    series.dedup();
+    let (present, memory) =
+        (presence(&inventory.reader, &signal.selected, &series).await?, allocate.memory.new_empty());
+    memory.try_grow(size_of_val(&present[..]) + present.iter().map(Spans::bytes).sum::<usize>())?;
+    tracks.sort_unstable_by_key(|&(gpu, _)| &gpu.card);
+    let mut cards = Allocation::default();
+    for of_card in tracks.chunk_by(|a, b| a.0.card == b.0.card) {
+        tokio::task::consume_budget().await;
+        let (card, mut seen) = (&of_card[0].0.card, Seen::default());
+        for (gpu, Track { piece, job, .. }) in of_card {
+            let own = present[piece.series as usize].within(Span::of(piece.window));
+            seen.claims.entry(((*gpu).clone(), job.clone())).or_default().add(&own);
+        }
+        cards.extend(allocate.finish(card, seen)?.map(|used| (card.clone(), used)));
+    }
+    Ok(cards)
 }
 
 struct Allocate {
@@ -87,7 +109,7 @@ impl Fold<Card, Track> for Allocate {
         let Some(gpu) = track.gpu() else { return Ok(()) };
         let present = readings::presence(series);
         seen.claims.entry((gpu.clone(), track.job.clone())).or_default().add(&present);
-        if matches!(self.detail, Detail::Holds) || present.is_empty() {
+        if present.is_empty() {
             return Ok(());
         }
         let blank = readings::spans(series, Bounds::above(100.0));

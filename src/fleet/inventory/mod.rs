@@ -2,7 +2,7 @@
 
 mod devices;
 mod owners;
-mod pod_names;
+pub mod pod_names;
 mod pods;
 mod precedence;
 mod signal;
@@ -146,16 +146,21 @@ impl Inventory {
         let roles = self.reader.mapping.roles.clone();
         let (mut new_devices, mut new_workloads) = (HashMap::<_, Sighting>::default(), HashMap::default());
         let (mut keys, mut builder) = (Vec::with_capacity(series.len()), LabelsBuilder::default());
-        let (mut of_device, mut of_workload) = (vec![], vec![]);
+        let (mut of_device, mut of_workload, mut kinds) = (vec![], vec![], Vec::<(&str, bool, bool)>::new());
         for (number, labels) in (0..).zip(series) {
             tokio::task::consume_budget().await;
             of_device.clear();
             of_workload.clear();
-            for label in labels.view().split() {
-                let played = roles.of_label(label.name());
-                let plays = |test: fn(Role) -> bool| played.iter().any(|one| test(one.0)).then_some(label);
-                of_device.extend(plays(Role::is_of_device));
-                of_workload.extend(plays(Role::is_of_workload));
+            for (place, label) in labels.view().split().enumerate() {
+                // Neighbours mostly have the same names, which spares looking up their roles.
+                if kinds.get(place).is_none_or(|kind| kind.0 != label.name()) {
+                    let plays =
+                        |test: fn(Role) -> bool| roles.of_label(label.name()).iter().any(|one| test(one.0));
+                    kinds.truncate(place);
+                    kinds.push((label.name(), plays(Role::is_of_device), plays(Role::is_of_workload)));
+                }
+                of_device.extend(kinds[place].1.then_some(label));
+                of_workload.extend(kinds[place].2.then_some(label));
             }
             let device = builder.join(of_device.iter().copied());
             let device_key = xxh3_128(device.encoded());

@@ -26,7 +26,7 @@ const LABELS: &str = "fleet_labels";
 const MODELS: &str = "fleet_models";
 pub const PRICES: &str = "gpu_prices";
 const QUOTAS: &str = "gpu_quotas";
-const TABLES: [&str; 5] = [METRICS, LABELS, MODELS, PRICES, QUOTAS];
+pub const TABLES: [&str; 5] = [METRICS, LABELS, MODELS, PRICES, QUOTAS];
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -55,7 +55,7 @@ impl Mapping {
         own.try_fold(self.clone(), |mapping, (name, table)| mapping.with(name, table))
     }
 
-    fn with(mut self, name: &str, table: RecordBatch) -> Result<Mapping> {
+    pub fn with(mut self, name: &str, table: RecordBatch) -> Result<Mapping> {
         match name {
             METRICS => self.signals = Arc::new(self.signals.with(&table)?),
             LABELS => self.roles = Arc::new(self.roles.with(&table)?),

@@ -45,8 +45,10 @@ impl Relabel for Identified {
     ) -> Result<(Arc<Selection>, Vec<(Piece, Labels)>)> {
         let (mapping, snapshot, memory) =
             (self.mapping.clone(), snapshot.clone(), Arc::new(memory.new_empty()));
-        let (reader, span) =
-            (Reader { mapping, snapshot, memory, threads: 1, samples_read: None }, Span::of(range));
+        let (reader, span) = (
+            Reader { mapping, snapshot, memory, threads: 1, samples_read: None, uses_summaries: false },
+            Span::of(range),
+        );
         let narrowing = Narrowing::of(&reader, span, filters).await?;
         let signal = Inventory::take(&reader, span, narrowing).await?.signal(&self.signal).await?;
         let mut builder = LabelsBuilder::default();

@@ -16,10 +16,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt, stream};
-use luciola_sql::extension::{self, OneOf, snapshot_of};
+use luciola_sql::extension::{self, NoSummaries, OneOf, snapshot_of};
 
 use super::Input;
 use super::rows::{Column, Kind, Rows, field};
+use crate::analysis::allocation::{Allocation, Detail, allocation};
 use crate::inventory::Inventory;
 use crate::mapping::Mapping;
 use crate::narrowing::Narrowing;
@@ -38,6 +39,7 @@ pub struct Question {
 pub struct Request {
     pub reader: Reader,
     filters: Vec<OneOf>,
+    may_summarise: bool,
     pub rows: Rows,
 }
 
@@ -87,6 +89,13 @@ impl Request {
 
     pub async fn inventory(&self, span: Span) -> Result<Inventory> {
         Inventory::take(&self.reader, span, self.narrowing(span).await?).await
+    }
+
+    /// For a view that needs no more than who held each GPU, and when.
+    pub async fn holds(&self, span: Span) -> Result<Allocation> {
+        let reader = Reader { uses_summaries: self.may_summarise, ..self.reader.clone() };
+        allocation(&mut Inventory::take(&reader, span, self.narrowing(span).await?).await?, Detail::Holds)
+            .await
     }
 
     /// As `inventory`, with all the GPUs of each job that a row can be of. A GPU is judged against those.
@@ -203,9 +212,11 @@ impl PartitionStream for Table {
                 memory: Arc::new(memory),
                 threads: config.target_partitions(),
                 samples_read: config.get_extension(),
+                uses_summaries: false,
             };
+            let may_summarise = config.get_extension::<NoSummaries>().is_none();
             let rows = Rows::new(schema, &columns, for_rows.clone());
-            let batches = answer(Request { reader, filters, rows }).await?.finish()?;
+            let batches = answer(Request { reader, filters, may_summarise, rows }).await?.finish()?;
             Ok::<_, DataFusionError>(stream::iter(batches.into_iter().map(move |batch| {
                 for_rows.shrink(batch.get_array_memory_size());
                 Ok(batch)

@@ -11,7 +11,7 @@ use luciola_sql::extension::Arguments;
 
 use super::rows::{Column, GPU, JOB, Kind, Row, Rows, SPAN};
 use super::table::{Question, Request};
-use crate::analysis::allocation::{Detail, Hold, absences, allocation, cut_at};
+use crate::analysis::allocation::{Hold, absences, cut_at};
 use crate::analysis::idle::{self, IdleRule};
 use crate::calendar::Zone;
 use crate::mapping::{Mapping, PRICES, Prices};
@@ -33,7 +33,7 @@ fn part_of(hold: &Hold, span: Span) -> Row<'_> {
 pub fn holds(arguments: &mut Arguments) -> Result<Question> {
     let span = super::span(arguments)?;
     let answer = move |mut request: Request| async move {
-        let cards = allocation(&mut request.inventory(span).await?, Detail::Holds).await?;
+        let cards = request.holds(span).await?;
         for hold in cards.values().flat_map(|card| &card.holds) {
             request.rows.add(part_of(hold, hold.span))?;
         }
@@ -120,7 +120,7 @@ pub fn hours_over_time(arguments: &mut Arguments) -> Result<Question> {
 }
 
 async fn answer_hours(mut request: Request, span: Span, step: Interval) -> Result<Rows> {
-    let cards = allocation(&mut request.inventory(span).await?, Detail::Holds).await?;
+    let cards = request.holds(span).await?;
     let mut changes = BTreeMap::<_, Vec<_>>::new();
     for hold in cards.values().flat_map(|card| &card.holds) {
         let team = hold.job.as_ref().map_or("", |job| &job.team);

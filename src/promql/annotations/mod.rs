@@ -123,6 +123,10 @@ impl Annotations {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.levels.iter().all(|level| level.read().is_empty())
+    }
+
     /// Whether `render` gives each message, and none with a count.
     pub fn are_plain(&self) -> bool {
         let is_plain = |held: &HashMap<u64, Raised>| {

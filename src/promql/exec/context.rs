@@ -57,13 +57,20 @@ pub struct Shortcuts {
     pub projection: bool,
     pub kernels: bool,
     pub summaries: bool,
+    /// Work out once what a query has several times.
+    pub sharing: bool,
     /// The fewest samples or points for which it pays to start one more partition.
     pub work_per_partition: u64,
 }
 
 impl Shortcuts {
-    pub const ALL: Shortcuts =
-        Shortcuts { projection: true, kernels: true, summaries: true, work_per_partition: 50_000 };
+    pub const ALL: Shortcuts = Shortcuts {
+        projection: true,
+        kernels: true,
+        summaries: true,
+        sharing: true,
+        work_per_partition: 50_000,
+    };
 }
 
 #[derive(Default)]

@@ -44,8 +44,10 @@ pub fn source<P: Producer>(
     partitions: usize,
     open: impl Fn(usize) -> P + Send + Sync + 'static,
 ) -> Plan {
+    let open = Arc::new(open);
     Node::plan(title, vec![], partitions, move |_, partition| {
-        Ok(batches(std::future::ready(Ok(open(partition)))))
+        let open = open.clone();
+        Ok(batches(async move { Ok(open(partition)) }))
     })
 }
 

@@ -16,19 +16,21 @@ pub(super) fn out_of_range(q: f64) -> Option<f64> {
     (!(0.0..=1.0).contains(&q)).then_some(q * f64::INFINITY)
 }
 
-/// Interpolates between the two nearest values. NaN is the lowest value. It reorders `values`.
+/// Interpolates between the two nearest values. NaN is the lowest value. It overwrites `values`.
 pub fn quantile(q: f64, values: &mut [f64]) -> f64 {
     let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
     if let Some(result) = out_of_range(q) {
         return result;
     }
-    // The total order puts a NaN first only if its sign is negative.
-    values
-        .iter_mut()
-        .for_each(|value| *value = if value.is_nan() { f64::NAN.copysign(-1.0) } else { *value });
+    // Integers compare faster. These sort as the values do, with every NaN first, and turn back the same way.
+    let flipped = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
+    let keys: &mut [i64] = bytemuck::cast_slice_mut(values);
+    keys.iter_mut()
+        .for_each(|key| *key = if f64::from_bits(*key as u64).is_nan() { i64::MIN } else { flipped(*key) });
     let rank = q * last as f64;
-    let (_, &mut below, higher) = values.select_nth_unstable_by(rank as usize, f64::total_cmp);
-    let above = higher.iter().copied().min_by(f64::total_cmp).unwrap_or(below);
+    let (_, &mut below, higher) = keys.select_nth_unstable(rank as usize);
+    let above = higher.iter().copied().min().unwrap_or(below);
+    let [below, above] = [below, above].map(|key| f64::from_bits(flipped(key) as u64));
     below * (1.0 - rank.fract()) + above * rank.fract()
 }
 

@@ -132,7 +132,7 @@ pub fn mad(window: &Window, annotations: &Annotations) -> WindowResult {
             return f64::NAN;
         }
         let mut values = values.to_vec();
-        let median = order::quantile(0.5, &mut values);
+        let median = order::quantile(0.5, &mut values.clone());
         values.iter_mut().for_each(|value| *value = (*value - median).abs());
         order::quantile(0.5, &mut values)
     })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use luciola_model::{Interval, Timestamp};
-use luciola_storage::Values;
+use luciola_storage::{Statistic, Summaries, Values};
 
 use super::bounds::{count_up_to, steps_reaching};
 use super::gather::gather;
@@ -41,6 +41,30 @@ impl Latest {
 
     pub fn seconds(&self, times: &[Timestamp], out: &mut [f64]) {
         out.iter_mut().zip(&self.picks).for_each(|(out, &at)| *out = times[at as usize].seconds());
+    }
+
+    /// After `find` on the summaries' ends: a step can only show the last sample of a summary. `read` is given that
+    /// sample's time and value.
+    pub fn of_summaries(
+        &self,
+        summaries: &Summaries,
+        (grid, lookback): (Grid, Interval),
+        read: impl Fn(Timestamp, f64) -> f64,
+        out: &mut [f64],
+    ) {
+        let (ages, lasts, mut stale) =
+            (&summaries[Statistic::LastAge], &summaries[Statistic::Last], &summaries.stale[..]);
+        let (mut now, mut marker) = (grid.time(self.steps.start), Timestamp::MIN);
+        for (out, pick) in out.iter_mut().zip(self.picks.iter().map(|&pick| pick as usize)) {
+            while let [next, rest @ ..] = stale
+                && *next <= now
+            {
+                (marker, stale) = (*next, rest);
+            }
+            let time = Timestamp(summaries.ends[pick].0 - ages[pick] as i64);
+            *out = if time > marker.max(now - lookback) { read(time, lasts[pick]) } else { ABSENT };
+            now = now + grid.step;
+        }
     }
 
     /// Blanks the steps whose sample is too old or has a stale marker after it.

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use luciola_model::{Interval, Timestamp};
+use luciola_model::Interval;
 use luciola_storage::Statistic::{
     self, Count, First, FirstAge, Last, LastAge, Max, Min, Resets, Spread, Sum,
 };
 use luciola_storage::{Summaries, Values};
 use multiversion::multiversion;
 
-use super::slide::slide;
+use super::slide::{reduce_floats, slide};
 use super::variance::Moments;
 use super::{KernelArgs, WindowBounds, extremes, totals};
 use crate::exec::ABSENT;
@@ -60,27 +60,32 @@ impl SummaryKernel {
     }
 }
 
-/// The time of each summary's last sample.
-pub fn last_times(summaries: &Summaries, out: &mut Vec<Timestamp>) {
-    out.clear();
-    out.extend(
-        summaries.ends.iter().zip(&summaries[LastAge]).map(|(end, &age)| Timestamp(end.0 - age as i64)),
-    );
-}
-
 /// Terms of one sign lose only their last digits, and small whole ones nothing.
 #[inline(always)]
 fn cannot_cancel(terms: &[f64]) -> bool {
     const EXACT: f64 = (1u64 << 53) as f64;
-    terms.iter().fold(true, |all, &term| all & (term >= 0.0))
+    let mut signs = 0;
+    for term in terms {
+        signs |= term.to_bits();
+    }
+    signs >> 63 == 0
         || terms.iter().all(|&term| term <= 0.0)
         || (terms.iter().all(|term| term.fract() == 0.0)
             && terms.iter().map(|term| term.abs()).sum::<f64>() < EXACT)
 }
 
+#[inline(always)]
+fn sum(terms: &[f64]) -> f64 {
+    reduce_floats(terms, 0.0, |term| term, |a, b| a + b)
+}
+
 fn add_up(args: &mut KernelArgs, terms: &[f64]) -> bool {
-    let sum = |range: Range<usize>| terms[range].iter().fold(0.0, |sum, term| sum + term);
-    slide(args.bounds, sum, |a, b| a + b, |window, sum| args.out[window] = sum);
+    sums(args.bounds, terms, args.out)
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn sums(bounds: &WindowBounds, terms: &[f64], out: &mut [f64]) -> bool {
+    slide(bounds, |range| sum(&terms[range]), |a, b| a + b, |window, sum| out[window] = sum);
     cannot_cancel(terms)
 }
 
@@ -99,9 +104,7 @@ fn means(bounds: &WindowBounds, sums: &[f64], counts: &[f64], out: &mut [f64]) -
         return true;
     }
     let add = |a: (f64, f64), b: (f64, f64)| (a.0 + b.0, a.1 + b.1);
-    let totals = |range: Range<usize>| {
-        sums[range.clone()].iter().copied().zip(counts[range].iter().copied()).fold((0.0, 0.0), add)
-    };
+    let totals = |range: Range<usize>| (sum(&sums[range.clone()]), sum(&counts[range]));
     slide(bounds, totals, add, |window, (sum, count)| out[window] = sum / count);
     cannot_cancel(sums)
 }

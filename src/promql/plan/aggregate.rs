@@ -9,7 +9,7 @@ use super::names::{Members, Numbering, SeriesName};
 use super::{NeededLabels, Planner, Scope, Vector};
 use crate::annotations::Annotation;
 use crate::error::Result;
-use crate::exec::{Context, Input, Row, Rows, Scalar, Table, node, overlap};
+use crate::exec::{Context, Input, Row, Rows, Scalar, Table, is_absent, node, overlap};
 use crate::functions::{check_quantile, quantile};
 use crate::syntax::{AggregateOp, Aggregation, Span};
 
@@ -133,10 +133,18 @@ fn quantiles(table: &Table, members: &[u32], q: &Scalar, rows: &mut Rows) {
     let steps = span_of(table, members);
     rows.begin(steps.clone());
     let mut columns: [Vec<f64>; STEPS_AT_ONCE] = Default::default();
+    let members = Vec::from_iter(members.iter().map(|&series| table.row(series)));
     for first in steps.step_by(STEPS_AT_ONCE) {
-        for row in members.iter().map(|&series| table.row(series)) {
+        for row in &members {
             let shared = overlap(row.steps(), first..first + STEPS_AT_ONCE);
-            shared.for_each(|step| columns[step - first].extend(row.float(step)));
+            if shared.is_empty() {
+                continue;
+            }
+            for (column, &value) in columns[shared.start - first..].iter_mut().zip(row.values_at(shared)) {
+                if !is_absent(value) {
+                    column.push(value);
+                }
+            }
         }
         for (step, column) in (first..).zip(&mut columns).filter(|pair| !pair.1.is_empty()) {
             rows.set_float(step, quantile(q.at(step), column));

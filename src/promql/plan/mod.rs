@@ -22,9 +22,11 @@ mod need;
 mod range;
 mod rank;
 mod relabel;
+mod repeats;
 mod root;
 mod scalar;
 mod scanner;
+mod selected;
 mod selector;
 mod set;
 #[cfg(test)]
@@ -95,6 +97,8 @@ pub struct Planner {
     /// The memory of labels, and of whatever else lasts as long as the plan.
     budget: Budget,
     cluster: Option<distributed::Cluster>,
+    selections: Vec<(selected::Asked, selected::Selected)>,
+    repeats: repeats::Repeats,
 }
 
 /// A planned instant vector. Some of its series may turn out to have no point.
@@ -159,6 +163,8 @@ impl Planner {
             steps,
             stages: Vec::new(),
             cluster: None,
+            selections: Vec::new(),
+            repeats: Default::default(),
         }
     }
 
@@ -173,6 +179,13 @@ impl Planner {
             {
                 return Ok(vector);
             }
+            self.once(expr, scope).await
+        }
+        .boxed()
+    }
+
+    fn operator<'a>(&'a mut self, expr: &'a Expr, scope: Scope) -> BoxFuture<'a, Result<Vector>> {
+        async move {
             match &expr.kind {
                 ExprKind::Selector(selector) => {
                     self.instant_selector(selector, expr.span, &scope).boxed().await
@@ -238,7 +251,14 @@ impl Planner {
     }
 
     /// The lines of a table as a vector.
-    fn stored(&self, title: Title, names: Vec<SeriesName>, table: Table, grid: Grid) -> Vector {
+    fn stored(
+        &self,
+        title: Title,
+        names: Vec<SeriesName>,
+        table: impl Into<Arc<Table>>,
+        grid: Grid,
+    ) -> Vector {
+        let table = table.into();
         let partitioning = self.partitioning(names.len(), names.len(), grid);
         let plan = node::gather(
             title,

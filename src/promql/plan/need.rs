@@ -21,6 +21,7 @@ pub enum NeededLabels {
 }
 
 /// What a selector reads in place of whole label sets.
+#[derive(PartialEq)]
 pub struct WantedLabels {
     pub read: Vec<String>,
     /// If any series has one of these, all labels must be read after all.
@@ -46,6 +47,19 @@ impl NeededLabels {
                 }
             }
             _ => NeededLabels::All,
+        }
+    }
+
+    /// Whether series that were planned for this also serve `other`.
+    pub fn includes(&self, other: &NeededLabels) -> bool {
+        let has_all = |ours: &[String], theirs: &[String]| theirs.iter().all(|name| ours.contains(name));
+        match (self, other) {
+            (NeededLabels::All, _) => true,
+            (_, NeededLabels::All) => false,
+            (
+                NeededLabels::Only { read, erased },
+                NeededLabels::Only { read: also_read, erased: also_erased },
+            ) => has_all(read, also_read) && has_all(erased, also_erased),
         }
     }
 

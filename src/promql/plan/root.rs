@@ -10,7 +10,8 @@ use luciola_storage::{Scan, Streams};
 
 use super::names::Clash;
 use super::scalar::as_vector;
-use super::selector::{Selected, reach};
+use super::selected::Selected;
+use super::selector::reach;
 use super::windows::margins;
 use super::{Buckets, Evaluation, NeededLabels, Planner, Scope, Vector, string_of};
 use crate::answer::{AnswerSize, QueryValue, Series};
@@ -50,6 +51,7 @@ impl Planner {
         let start = whole.time(self.steps.start);
         let grid = Grid { start, count: self.steps.len(), ..whole };
         self.budget.spend_on::<f64>(grid.count)?;
+        self.find_repeats(expr);
         let scope = Scope { grid, need: NeededLabels::All, buckets: Buckets::Undecided };
         let is_range = matches!(self.evaluation, Evaluation::Range { .. });
         let output = match (&expr.kind, expr.value_type()) {

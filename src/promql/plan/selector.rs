@@ -1,19 +1,15 @@
 //! The leaves of a plan: scans that decode each series and evaluate its steps in one go.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use luciola_model::{Interval, Labels, METRIC_NAME, Matcher, TimeRange, Timestamp};
-use luciola_storage::{
-    Projection, Selection, SeriesData, Statistic, Streams, Summaries, SummaryPlan, Values,
-};
+use luciola_model::{Interval, Labels, Matcher, TimeRange, Timestamp};
+use luciola_storage::{SeriesData, Statistic, Streams, Summaries, SummaryPlan};
 
 use super::names::SeriesName;
-use super::need::WantedLabels;
 use super::scanner::{Evaluate, Scanner};
+use super::selected::Selected;
 use super::windows::{SeriesSamples, WindowCall, Windows};
 use super::{Buckets, Planner, Scope, Vector};
-use crate::annotations::Annotation;
 use crate::error::{Result, fail};
 use crate::exec::{Grid, Rows, node};
 use crate::functions::smoothed_value;
@@ -37,69 +33,12 @@ pub enum Reading {
     InfoTime,
 }
 
-/// The series that a selector found.
-pub struct Selected {
-    pub labels: Arc<[Labels]>,
-    pub selection: Arc<Selection>,
-    pub description: String,
-    projected: bool,
-    times: TimeRange,
-}
-
 /// The times to read for windows of `range` that end at `ends` and look `after` further.
 pub fn reach(ends: Grid, range: Interval, after: Interval) -> TimeRange {
     TimeRange::new(ends.start - range + Interval(1), ends.end() + after)
 }
 
 impl Planner {
-    pub(super) async fn select(
-        &mut self,
-        matchers: &[Matcher],
-        times: TimeRange,
-        streams: Streams,
-        scope: &Scope,
-    ) -> Result<Selected> {
-        let mut wanted = scope.need.projection(matchers).filter(|_| self.context.shortcuts.projection);
-        let selectors = [matchers.to_vec()];
-        for warning in self.snapshot.warnings(&selectors, times) {
-            self.context.annotations.raise(Annotation::Store(&warning), 0);
-        }
-        let (labels, selection) = loop {
-            let projection =
-                wanted.as_ref().map_or(Projection::All, |wanted| Projection::Only(wanted.read.clone()));
-            let (labels, selection) = self
-                .snapshot
-                .select_within(&selectors, times, streams, &projection, |bytes| self.budget.spend(bytes))
-                .await?;
-            let Some(WantedLabels { forbidden, .. }) = &wanted else { break (labels, selection) };
-            let is_forbidden = |label: (&str, &str)| forbidden.iter().any(|name| name == label.0);
-            if !labels.chunk_by(|a, b| a == b).any(|same| same[0].iter().any(is_forbidden)) {
-                break (labels, selection);
-            }
-            wanted = None;
-        };
-        self.context.expect_work(selection.weight() + (labels.len() * scope.grid.count) as u64)?;
-        self.budget.spend_on::<SeriesName>(labels.len())?;
-        self.context.read.series.fetch_add(labels.len() as u64, Relaxed);
-        let shown = wanted.as_ref().map_or("all".to_owned(), |WantedLabels { read, forbidden }| {
-            let asked = read.iter().filter(|&name| name != METRIC_NAME && !forbidden.contains(name));
-            format!("[{}]", asked.cloned().collect::<Vec<_>>().join(", "))
-        });
-        let matchers = matchers.iter().map(Matcher::to_string).collect::<Vec<_>>().join(", ");
-        let description = format!(
-            "{{{matchers}}}, series={}, parts={}, labels={shown}",
-            labels.len(),
-            selection.part_count()
-        );
-        Ok(Selected {
-            labels: labels.into(),
-            selection: Arc::new(selection),
-            description,
-            projected: wanted.is_some(),
-            times,
-        })
-    }
-
     /// `None` where summaries are of no use. Each window starts and ends at one of `borders`.
     fn summary_plan(
         &self,
@@ -216,7 +155,6 @@ impl Planner {
                 fast,
                 labels: labels.clone(),
                 latest: Latest::default(),
-                times: Default::default(),
             }
         }))
     }
@@ -224,7 +162,7 @@ impl Planner {
 
 struct WindowScan {
     windows: Windows,
-    labels: Arc<[Labels]>,
+    labels: Arc<Vec<Labels>>,
 }
 
 impl Evaluate for WindowScan {
@@ -248,21 +186,8 @@ struct LatestScan {
     lookback: Interval,
     reading: Reading,
     fast: bool,
-    labels: Arc<[Labels]>,
+    labels: Arc<Vec<Labels>>,
     latest: Latest,
-    /// The times of the summaries' last samples: of this series, and of the one before.
-    times: [Vec<Timestamp>; 2],
-}
-
-impl LatestScan {
-    fn add_row(&self, times: &[Timestamp], values: Values, stale: &[Timestamp], rows: &mut Rows) {
-        let out = rows.begin(self.latest.steps.clone());
-        match self.reading {
-            Reading::Value => self.latest.values(values, out),
-            _ => self.latest.seconds(times, out),
-        }
-        self.latest.hide_ended(times, stale, self.grid, out);
-    }
 }
 
 impl Evaluate for LatestScan {
@@ -277,7 +202,12 @@ impl Evaluate for LatestScan {
             self.latest.find(&data.times, self.grid, self.lookback);
         }
         if self.fast && data.histograms.is_empty() && self.reading != Reading::StartTime {
-            self.add_row(&data.times, data.values(), &data.stale, rows);
+            let out = rows.begin(self.latest.steps.clone());
+            match self.reading {
+                Reading::Value => self.latest.values(data.values(), out),
+                _ => self.latest.seconds(&data.times, out),
+            }
+            self.latest.hide_ended(&data.times, &data.stale, self.grid, out);
         } else {
             plain_latest(data, &self.labels[series as usize], self.grid, self.lookback, self.reading, rows)?;
         }
@@ -285,14 +215,14 @@ impl Evaluate for LatestScan {
         Ok(())
     }
 
-    /// A step can only show the last sample of a summary, so those stand for all.
-    fn summaries(&mut self, series: u32, summaries: &Summaries, _: bool, rows: &mut Rows) -> bool {
-        self.times.swap(0, 1);
-        summaries::last_times(summaries, &mut self.times[0]);
-        if self.times[0] != self.times[1] {
-            self.latest.find(&self.times[0], self.grid, self.lookback);
+    fn summaries(&mut self, series: u32, summaries: &Summaries, new_clock: bool, rows: &mut Rows) -> bool {
+        if new_clock {
+            self.latest.find(&summaries.ends, self.grid, self.lookback);
         }
-        self.add_row(&self.times[0], Values::Floats(&summaries[Statistic::Last]), &summaries.stale, rows);
+        let read =
+            |time: Timestamp, value| if self.reading == Reading::Value { value } else { time.seconds() };
+        let out = rows.begin(self.latest.steps.clone());
+        self.latest.of_summaries(summaries, (self.grid, self.lookback), read, out);
         rows.end(series);
         true
     }

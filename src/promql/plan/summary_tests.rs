@@ -102,7 +102,7 @@ fn question(rng: &mut Rng) -> Query {
 async fn summaries_change_no_answer() {
     let executor = Executor::start(ExecutorOptions { threads: 3, ..ExecutorOptions::default() }).unwrap();
     let [mut plain, mut fast] = [(); 2].map(|()| Engine::new(EngineOptions::default(), executor.clone()));
-    plain.shortcuts = Shortcuts { kernels: false, summaries: false, ..Shortcuts::ALL };
+    plain.shortcuts = Shortcuts { kernels: false, summaries: false, sharing: false, ..Shortcuts::ALL };
     fast.shortcuts = Shortcuts { work_per_partition: 1, ..Shortcuts::ALL };
     let (mut asked, mut read_less) = (0, 0);
     for seed in 0..3 {

@@ -32,7 +32,13 @@ async fn no_shortcut_and_no_layout_changes_an_answer() {
     in_files.flush().await.unwrap();
     in_files.write(scrapes(220..SCRAPES)).await.unwrap();
     let plain = engine(
-        Shortcuts { projection: false, kernels: false, summaries: false, work_per_partition: u64::MAX },
+        Shortcuts {
+            projection: false,
+            kernels: false,
+            summaries: false,
+            sharing: false,
+            work_per_partition: u64::MAX,
+        },
         ExecutorOptions::default(),
     );
     let fast = engine(Shortcuts { work_per_partition: 1, ..Shortcuts::ALL }, ExecutorOptions::default());
@@ -44,7 +50,11 @@ async fn no_shortcut_and_no_layout_changes_an_answer() {
     let (mut with_points, mut refused) = (0, 0);
     for seed in 0..600 {
         let rng = &mut Rng::with_seed(seed);
-        let text = expression(rng, 2);
+        let mut text = expression(rng, 2);
+        if seed % 4 == 0 {
+            let forms = ["(X) / (X)", "sum by (pod) (X) + on () group_left max(X)", "count(X) or (X)"];
+            text = forms[rng.usize(..forms.len())].replace('X', &text);
+        }
         let start = Timestamp(START + rng.i64(0..SCRAPES * 15_000));
         let step = Interval([15_000, 60_000, 133_000][rng.usize(..3)]);
         let evaluation = if rng.bool() {
@@ -61,6 +71,21 @@ async fn no_shortcut_and_no_layout_changes_an_answer() {
     }
     assert!(with_points > 300 && refused > 30, "{with_points} answers and {refused} errors");
     assert_eq!(plain.executor().memory_held(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_expression_is_scanned_once() {
+    let folder = TempDir::new().unwrap();
+    let (_held, source) = open(&folder).await;
+    source.write(scrapes(0..SCRAPES)).await.unwrap();
+    let engine = engine(Shortcuts::ALL, ExecutorOptions::default());
+    let samples = async |text: &str| {
+        let query = Query::new(text, Evaluation::Instant(Timestamp(START + SCRAPES * 15_000)));
+        engine.query(source.clone(), query).await.unwrap().stats.samples
+    };
+    let once = samples("max_over_time(a[1h])").await;
+    assert_eq!(samples("max_over_time(a[1h]) / scalar(max(max_over_time( a[60m] )))").await, once);
+    assert_eq!(samples("max_over_time(a[1h]) / min_over_time(a[1h])").await, 2 * once);
 }
 
 #[tokio::test(flavor = "multi_thread")]

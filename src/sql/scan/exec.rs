@@ -19,7 +19,7 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use luciola_model::{METRIC_NAME, MatchOp, TimeRange, Timestamp};
-use luciola_storage::Snapshot;
+use luciola_storage::{Snapshot, SummaryPlan};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -61,7 +61,7 @@ impl ScanSpec {
 }
 
 /// The series, and those of them that each partition reads.
-type Portions = (Arc<Resolved>, Vec<Vec<u32>>);
+type Portions = (Arc<Resolved>, Vec<Vec<u32>>, Option<Arc<SummaryPlan>>);
 
 #[derive(Clone)]
 pub struct ScanExec {
@@ -139,19 +139,17 @@ impl ScanExec {
         let resolving = async || {
             let resolved = resolve(spec, &snapshot_of(&context)?, memory.new_empty()).await?;
             let portions = resolved.portions(spec, &resolved.passing(spec, self.test.as_ref())?);
-            Ok::<_, DataFusionError>((Arc::new(resolved), portions))
+            let may_summarise = context.session_config().get_extension::<NoSummaries>().is_none();
+            let summaries = may_summarise.then(|| hours::plan(spec, &resolved.selection)).flatten();
+            Ok::<_, DataFusionError>((Arc::new(resolved), portions, summaries.map(Arc::new)))
         };
-        let (resolved, portions) = self.resolved.get_or_try_init(resolving).await?;
+        let (resolved, portions, summaries) = self.resolved.get_or_try_init(resolving).await?;
         let feed =
             Feed::new(resolved.clone(), spec.read.range, &portions[partition], &self.metrics, partition);
         let mut feed = feed.with_values(spec.needs_values());
-        if context.session_config().get_extension::<NoSummaries>().is_none()
-            && let Some(plan) = hours::plan(spec, &resolved.selection)
-        {
-            feed = feed.with_summaries(
-                Arc::new(plan),
-                MetricBuilder::new(&self.metrics).counter("summaries", partition),
-            );
+        if let Some(plan) = summaries.clone() {
+            feed =
+                feed.with_summaries(plan, MetricBuilder::new(&self.metrics).counter("summaries", partition));
         }
         Ok(Reader::new(spec, resolved.clone(), batch_size, memory, rows).reading(&spec.read, feed))
     }

@@ -37,7 +37,7 @@ pub use relabel::{Piece, Relabel, Sharing};
 use serde::{Deserialize, Serialize};
 pub use table::ScanTable;
 pub use tally::SamplesRead;
-pub use terms::{Buffers, LOOKBACK, Series};
+pub use terms::{Buffers, LOOKBACK, Series, stands_for};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Read {

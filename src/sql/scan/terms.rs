@@ -16,6 +16,11 @@ pub const LOOKBACK: Interval = Interval::MINUTE.times(5);
 /// Prometheus' default scrape interval, for a sample that has no neighbour to tell its own.
 const LONE_SAMPLE: Interval = Interval::MINUTE;
 
+/// For how long a sample stands, given the time to the next sample or stale marker, and that from the sample before.
+pub fn stands_for(next: Option<Interval>, previous: Option<Interval>) -> Interval {
+    [next, previous].into_iter().flatten().find(|&gap| gap <= LOOKBACK).unwrap_or(LONE_SAMPLE)
+}
+
 /// Buffers that last from series to series.
 #[derive(Default)]
 pub struct Buffers {
@@ -126,7 +131,7 @@ impl Series<'_> {
         let marker = stale.get(stale.partition_point(|&marker| marker < time));
         let next = times.get(row + 1).into_iter().chain(marker).min().map(|&next| next - time);
         let previous = row.checked_sub(1).map(|before| time - times[before]);
-        time + [next, previous].into_iter().flatten().find(|&gap| gap <= LOOKBACK).unwrap_or(LONE_SAMPLE)
+        time + stands_for(next, previous)
     }
 
     /// The times and values of all samples.

@@ -50,3 +50,18 @@ fn fuzz_catalog_entries() {
     let taken = luciola_testing::fuzzing::fuzz(&examples, &words, follow_lines);
     assert!(taken.iter().sum::<usize>() > 480, "{taken:?}");
 }
+
+#[test]
+fn fuzz_workspace_settings() {
+    let example = r#"{"retention": "400d", "deletion_grace": "1w2d", "scrape_hosts": ["*.svc", "10.0.0.0/8"],
+        "retention_rules": [{"match": ["{job=~\"a|b\"}", "up"], "retention": "30d"}], "max_labels": 64}"#;
+    let survives_storing = |input: &[u8]| {
+        let Ok(settings) = serde_json::from_slice::<WorkspaceSettings>(input) else { return false };
+        let stored = serde_json::to_vec(&settings).unwrap();
+        assert_eq!(serde_json::from_slice::<WorkspaceSettings>(&stored).unwrap(), settings);
+        true
+    };
+    let words = ["series_limits", "max_active_series", "export", "!~", "y", "ms", "::", "\\\\", "null"];
+    let taken = luciola_testing::fuzzing::fuzz(&[example.into()], &words, survives_storing);
+    assert!(taken[0] > 200, "{taken:?}");
+}

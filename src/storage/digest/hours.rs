@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use luciola_model::{Day, Interval, Timestamp, varint};
 
+use super::Days;
+
 /// The number of the summary that holds `time`, in its day.
 pub fn hour_of(time: Timestamp) -> u32 {
     (time.0.rem_euclid(Interval::DAY.0) as u32).div_ceil(Interval::HOUR.0 as u32)
@@ -15,6 +17,16 @@ pub fn hour_of(time: Timestamp) -> u32 {
 #[inline]
 pub fn end_of(day: Day, hour: u32) -> Timestamp {
     Timestamp(day.0 * Interval::DAY.0 + i64::from(hour) * Interval::HOUR.0)
+}
+
+/// The ends of a day's summaries. `hours` has a bit for each.
+#[inline]
+pub fn ends_of(day: Day, mut hours: u32) -> impl Iterator<Item = Timestamp> {
+    (0..hours.count_ones()).map(move |_| {
+        let hour = hours.trailing_zeros();
+        hours &= hours - 1;
+        end_of(day, hour)
+    })
 }
 
 /// One day of one series.
@@ -47,9 +59,17 @@ pub struct Hours {
 }
 
 struct SeriesHours {
-    days: Range<usize>,
+    pattern: Pattern,
     stale: Range<usize>,
     first_summary: usize,
+}
+
+/// Neighbours mostly have the same hours, and then share one.
+#[derive(Clone, Default)]
+struct Pattern {
+    days: Range<usize>,
+    day_set: Days,
+    summaries: usize,
 }
 
 impl Hours {
@@ -58,19 +78,26 @@ impl Hours {
         self.stale.clear();
         self.series.clear();
         self.count = 0;
+        let (mut pattern, mut last): (_, &[u8]) = (Pattern::default(), &[]);
         for _ in 0..series {
-            let (first_day, first_stale, first_summary) = (self.days.len(), self.stale.len(), self.count);
-            for _ in 0..*bytes.split_off_first()? {
-                let &[day @ 0..32, a, b, c, d] = bytes.split_off(..5)? else { return None };
-                let hours = u32::from_le_bytes([a, b, c, d]);
-                self.days.push(DayHours { day, hours });
-                self.count += hours.count_ones() as usize;
+            let listed = usize::from(*bytes.split_off_first()?);
+            let encoded = bytes.split_off(..5 * listed)?;
+            if std::mem::replace(&mut last, encoded) != encoded {
+                pattern = Pattern { days: self.days.len()..self.days.len() + listed, ..Pattern::default() };
+                for &[day, a, b, c, d] in encoded.as_chunks().0 {
+                    let hours = u32::from_le_bytes([a, b, c, d]);
+                    self.days.push(DayHours { day, hours });
+                    pattern.day_set |= (1 as Days).checked_shl(day.into())?;
+                    pattern.summaries += hours.count_ones() as usize;
+                }
             }
+            let (first_stale, first_summary) = (self.stale.len(), self.count);
+            self.count += pattern.summaries;
             for _ in 0..varint::take(&mut bytes)? {
                 self.stale.push(start + Interval(varint::take(&mut bytes)? as i64));
             }
-            let (days, stale) = (first_day..self.days.len(), first_stale..self.stale.len());
-            self.series.push(SeriesHours { days, stale, first_summary });
+            let stale = first_stale..self.stale.len();
+            self.series.push(SeriesHours { pattern: pattern.clone(), stale, first_summary });
         }
         Some(())
     }
@@ -78,13 +105,32 @@ impl Hours {
     /// The days of one of the block's series, each with the places of its summaries in the block.
     #[inline]
     pub fn days_of(&self, series: usize) -> impl Iterator<Item = (DayHours, Range<usize>)> {
-        let SeriesHours { days, first_summary, .. } = &self.series[series];
+        let SeriesHours { pattern: Pattern { days, .. }, first_summary, .. } = &self.series[series];
         let mut next = *first_summary;
         self.days[days.clone()].iter().map(move |&day| {
             let first = next;
             next += day.hours.count_ones() as usize;
             (day, first..next)
         })
+    }
+
+    #[inline]
+    pub fn places_of(&self, series: usize) -> Range<usize> {
+        let SeriesHours { pattern, first_summary, .. } = &self.series[series];
+        *first_summary..first_summary + pattern.summaries
+    }
+
+    /// Whether the series has summaries, and all on these days.
+    #[inline]
+    pub fn lies_within(&self, series: usize, days: Days) -> bool {
+        let Pattern { day_set, summaries, .. } = self.series[series].pattern;
+        summaries > 0 && day_set & !days == 0
+    }
+
+    /// Equal only for series that have the same hours, or none.
+    #[inline]
+    pub fn pattern_of(&self, series: usize) -> usize {
+        self.series[series].pattern.days.start
     }
 
     #[inline]

@@ -8,6 +8,8 @@ pub mod hours;
 pub mod outline;
 mod reader;
 pub mod summary;
+#[cfg(test)]
+mod tests;
 pub mod values;
 mod writer;
 

@@ -4,8 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use luciola_model::Fingerprint;
-
 use super::chunks::ChunkBlock;
 use super::directory::{Directory, Section};
 use super::outline::Outlines;
@@ -14,7 +12,9 @@ use crate::cache::{Cached, Owner};
 use crate::objects::Handle;
 use crate::part::{Extent, IndexCache, frames};
 use crate::series::column::LabelColumn;
+use crate::series::identity::{Identity, identities};
 use crate::series::index::{LabelIndex, LocalId};
+use crate::series::order::SeriesOrder;
 use crate::{Result, StorageError};
 
 pub struct DigestFile {
@@ -32,7 +32,7 @@ pub struct DigestGroup {
 }
 
 /// Those of one block. They are never stored, since each process has its own.
-pub struct Fingerprints(pub Vec<Fingerprint>);
+pub struct Identities(pub Vec<Identity>);
 
 impl Cached for Footer {
     fn memory(&self) -> usize {
@@ -47,7 +47,7 @@ impl Cached for LabelColumn {
     }
 }
 
-impl Cached for Fingerprints {
+impl Cached for Identities {
     fn memory(&self) -> usize {
         size_of_val(&self.0[..])
     }
@@ -130,6 +130,14 @@ impl DigestGroup {
         self.directory.sections[0].len()
     }
 
+    pub fn series_count(&self) -> usize {
+        self.directory.series
+    }
+
+    pub fn label_names(&self) -> impl Iterator<Item = &str> {
+        self.directory.columns.iter().map(|column| column.0.as_str())
+    }
+
     pub fn series_of(&self, block: usize) -> Range<LocalId> {
         let first = block as LocalId * BLOCK_SERIES;
         first..(first + BLOCK_SERIES).min(self.directory.series as LocalId)
@@ -192,29 +200,30 @@ impl DigestGroup {
             };
             all.push(match cached {
                 Some(outlines) => outlines,
-                None => self.load(block, load).await?,
+                None => Box::pin(self.load(block, load)).await?,
             });
         }
         Ok(all)
     }
 
     /// `whole` keeps the index of all labels, in case several blocks need it.
-    pub async fn fingerprints(
+    pub async fn identities(
         &self,
         block: usize,
+        order: &SeriesOrder,
         whole: &mut Option<LabelIndex>,
-    ) -> Result<Arc<Fingerprints>> {
+    ) -> Result<Arc<Identities>> {
+        if let Some(cached) = self.cached(block) {
+            return Ok(cached);
+        }
         let load = async {
             let index = match whole {
                 Some(index) => index,
                 None => whole.insert(self.index(|_| true).await?),
             };
-            let mut reader = index.reader();
-            Ok(Fingerprints(
-                self.series_of(block).map(|series| reader.read(index, series).fingerprint()).collect(),
-            ))
+            Ok(Identities(identities(index, &[self.series_of(block)], order)))
         };
-        self.load(block, load).await
+        Box::pin(self.load(block, load)).await
     }
 
     pub async fn chunks(&self, block: usize, handle: &mut Handle) -> Result<ChunkBlock> {

@@ -24,13 +24,22 @@ pub enum Statistic {
     LastAge,
     /// The sum of the values that a smaller one follows.
     Resets,
+    /// The most milliseconds between two samples, and those between the last two. Zero for a single sample.
+    LongestGap,
+    LastGap,
 }
 
 impl Statistic {
-    pub const ALL: [Statistic; 10] = {
+    pub const ALL: [Statistic; 12] = {
         use Statistic::*;
-        [Count, Sum, Spread, Min, Max, First, Last, FirstAge, LastAge, Resets]
+        [Count, Sum, Spread, Min, Max, First, Last, FirstAge, LastAge, Resets, LongestGap, LastGap]
     };
+
+    /// Whether it is equal for all series of one scrape.
+    pub(crate) fn is_of_times(self) -> bool {
+        use Statistic::*;
+        matches!(self, Count | FirstAge | LastAge | LongestGap | LastGap)
+    }
 }
 
 /// Summaries in time order. Each has at least one sample, and none has a stale marker.
@@ -41,8 +50,9 @@ pub struct Summaries {
     /// Two series that one scan yields with the same id have the same ends.
     pub clock: ClockId,
     pub stale: Vec<Timestamp>,
-    /// Only the statistics that were asked for are filled. A column may be longer than `ends`.
+    /// Only the statistics that were asked for are filled, from `first` on. A column may go on after the last.
     pub(crate) columns: [Vec<f64>; Statistic::ALL.len()],
+    pub(crate) first: usize,
 }
 
 impl Index<Statistic> for Summaries {
@@ -50,7 +60,7 @@ impl Index<Statistic> for Summaries {
 
     #[inline]
     fn index(&self, statistic: Statistic) -> &[f64] {
-        &self.columns[statistic as usize][..self.ends.len()]
+        &self.columns[statistic as usize][self.first..][..self.ends.len()]
     }
 }
 
@@ -91,11 +101,14 @@ impl Summaries {
         wanted: &[Statistic],
     ) {
         self.ends.push(end);
+        let gaps = || series.times[rows.clone()].windows(2).map(|two| two[1].0 - two[0].0);
         for &statistic in wanted {
             self.columns[statistic as usize].push(match (statistic, series.values()) {
                 (Statistic::Count, _) => rows.len() as f64,
                 (Statistic::FirstAge, _) => (end - series.times[rows.start]).0 as f64,
                 (Statistic::LastAge, _) => (end - series.times[rows.end - 1]).0 as f64,
+                (Statistic::LongestGap, _) => gaps().max().unwrap_or(0) as f64,
+                (Statistic::LastGap, _) => gaps().next_back().unwrap_or(0) as f64,
                 (_, Values::Floats(floats)) => of_floats(statistic, &floats[rows.clone()]),
                 (_, Values::Integers(all)) => {
                     of_integers(statistic, Integers { offsets: &all.offsets[rows.clone()], ..all })

@@ -201,10 +201,9 @@ impl OpenGroup {
         add(Section::Chunks, compressed(&block.chunks.finish()));
         add(Section::Hours, compressed(&block.hours));
         for statistic in Statistic::ALL {
-            let is_of_times =
-                matches!(statistic, Statistic::Count | Statistic::FirstAge | Statistic::LastAge);
             let mut bytes = vec![];
-            let compression = if is_of_times { Compression::Repetitive } else { Compression::Fast };
+            let compression =
+                if statistic.is_of_times() { Compression::Repetitive } else { Compression::Fast };
             values::encode(&block.summaries[statistic], compression, &mut bytes);
             add(Section::Values(statistic), bytes);
         }

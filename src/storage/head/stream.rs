@@ -30,14 +30,29 @@ impl StreamWriter {
         StreamWriter { time: time.0, ..StreamWriter::default() }
     }
 
-    /// Times must lie within 2^59 ms of 1970.
+    /// As `near`, unless it has begun.
     #[inline]
+    pub fn or_near(self, time: Timestamp) -> StreamWriter {
+        if self.started { self } else { StreamWriter::near(time) }
+    }
+
+    /// Times must lie within 2^59 ms of 1970.
+    #[inline(always)]
     pub fn write(&mut self, out: &mut Vec<u8>, time: Timestamp, value: f64) {
         let (gap, last) = (time.0.wrapping_sub(self.time), self.last);
         let header = varint::zigzag(gap.wrapping_sub(self.gap)) << 2;
         (self.time, self.gap, self.started) = (time.0, if self.started { gap } else { 0 }, true);
         let next = if self.is_raw { Some(value.to_bits() as i64) } else { self.scale.to_integer(value) };
-        if next == Some(last) {
+        if let (Some(integer), false) = (next, self.is_raw)
+            && let difference = varint::zigzag(integer - last)
+            && header | difference < 0x80
+        {
+            // Whether a gauge repeats its value is a coin toss, so no branch depends on it.
+            let kind = if difference == 0 { SAME } else { DIFFERENCE };
+            out.extend_from_slice(&[(header | kind) as u8, difference as u8]);
+            out.truncate(out.len() - usize::from(kind == SAME));
+            self.last = integer;
+        } else if next == Some(last) {
             varint::put(out, header | SAME);
         } else if let (Some(integer), false) = (next, self.is_raw) {
             varint::put(out, header | DIFFERENCE);
@@ -80,6 +95,13 @@ impl StreamReader {
         (self.time, self.gap, self.started) =
             (self.time.wrapping_add(gap), if self.started { gap } else { 0 }, true);
         match header & 3 {
+            kind @ (SAME | DIFFERENCE) if matches!(input, [..0x80, ..]) => {
+                // As in the writer, no branch depends on the kind.
+                self.integer = self.integer.wrapping_add(varint::unzigzag(kind * u64::from(input[0])));
+                *input = &input[kind as usize..];
+                let changed = self.scale.to_float(self.integer);
+                self.value = std::hint::select_unpredictable(kind == SAME, self.value, changed);
+            }
             SAME => {}
             DIFFERENCE => {
                 self.integer = self.integer.wrapping_add(varint::take_signed(input)?);

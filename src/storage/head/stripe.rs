@@ -31,6 +31,8 @@ pub(super) struct StripeLabels {
 pub struct Samples {
     /// It ends at the last series that has anything in this head.
     series: Vec<HeadSeries>,
+    /// The time of its first float, which all its series start from.
+    near: Option<Timestamp>,
     /// Few series have any, so they stay out of `HeadSeries`.
     extras: HashMap<LocalId, Vec<u8>>,
     pub(super) undo: UndoLog,
@@ -85,18 +87,26 @@ impl Samples {
         let series = &mut self.series[id as usize];
         self.undo.note(id, || (series.floats.len(), self.extras.get(&id).map_or(0, Vec::len)));
         encoded.clear();
+        // Copies can stay in registers.
+        self.near = self.near.or(floats.first().map(|first| first.0));
+        let (mut stream, mut range) = (writer.or_near(self.near.unwrap_or_default()), series.range);
         for &(time, value) in floats {
-            writer.write(encoded, time, value);
-            series.range.include(time);
+            stream.write(encoded, time, value);
+            range.include(time);
         }
+        (*writer, series.range) = (stream, range);
         let (length, capacity) = (series.floats.len(), series.floats.capacity());
         if length + encoded.len() > capacity {
             // Doubling would leave a quarter of the head unused.
-            let wanted = (length + encoded.len()).max(length + length / 3).next_multiple_of(16);
+            let wanted = (length + encoded.len()).max(length + length / 4).next_multiple_of(16);
             series.floats.reserve_exact(wanted - length);
             totals.sample_bytes += wanted - capacity;
         }
-        series.floats.extend_from_slice(encoded);
+        match encoded.len() {
+            // One sample's few bytes are not worth a call of `memcpy`.
+            ..8 => encoded.iter().for_each(|&byte| series.floats.push(byte)),
+            _ => series.floats.extend_from_slice(encoded),
+        }
         totals.samples += floats.len() as u64;
         for extra in extras {
             let bytes = self.extras.entry(id).or_default();
@@ -123,7 +133,8 @@ impl Samples {
         let extras = self.extras.get(&id);
         let lengths =
             self.undo.lengths_after(commit, id).unwrap_or((floats.len(), extras.map_or(0, Vec::len)));
-        let (mut input, mut reader) = (&floats[..lengths.0], StreamReader::default());
+        let (mut input, mut reader) =
+            (&floats[..lengths.0], StreamReader::near(self.near.unwrap_or_default()));
         while let Some(sample) = reader.read(&mut input) {
             out.floats.push(sample);
         }

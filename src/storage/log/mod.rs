@@ -9,7 +9,7 @@ pub mod segment;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use luciola_model::{BatchSeries, Metadata, WriteBatch};
+use luciola_model::{BatchSeries, LabelsList, Metadata, WriteBatch};
 
 use crate::Result;
 use crate::head::{HeadWriter, SeriesId};
@@ -48,7 +48,7 @@ pub trait Log: Send {
 pub struct Record<'a> {
     pub writer: &'a HeadWriter,
     /// The head's series that are not in the log yet, in the order of their numbers.
-    pub new_series: &'a [SeriesId],
+    pub new_series: &'a LabelsList,
     pub samples: &'a [(SeriesId, BatchSeries<'a>)],
     pub metadata: &'a [Metadata],
 }

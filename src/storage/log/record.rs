@@ -11,8 +11,8 @@ use crate::head::{Head, HeadWriter, SeriesId};
 impl Record<'_> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let Record { writer, new_series, samples, metadata } = *self;
-        varint::put(out, new_series.len() as u64);
-        writer.for_each_labels(new_series.iter().copied(), |labels| varint::put_bytes(out, labels.encoded()));
+        varint::put(out, new_series.iter().len() as u64);
+        new_series.iter().for_each(|labels| varint::put_bytes(out, labels.encoded()));
 
         let near =
             samples.iter().find_map(|series| series.1.floats.first()).map_or(Timestamp(0), |first| first.0);
@@ -81,7 +81,7 @@ impl Replayer {
 #[cfg(test)]
 mod tests {
     use luciola_model::histogram::testing::exponential;
-    use luciola_model::{BatchSeries, Exemplar, Extra, Labels, STALE, TimeRange};
+    use luciola_model::{BatchSeries, Exemplar, Extra, Labels, LabelsList, STALE, TimeRange};
 
     use super::*;
     use crate::series::LooseSamples;
@@ -101,7 +101,9 @@ mod tests {
         let series = BatchSeries { labels: labels.view(), fingerprint, floats: &floats, extras: &extras };
         let metadata =
             Metadata { family: "m".into(), kind: "gauge".into(), help: "h".into(), unit: "".into() };
-        Record { writer: &writer, new_series: &[id], samples: &[(id, series)], metadata: &[metadata] }
+        let mut new_series = LabelsList::default();
+        new_series.push(labels.view());
+        Record { writer: &writer, new_series: &new_series, samples: &[(id, series)], metadata: &[metadata] }
             .encode(&mut example);
 
         let taken = luciola_testing::fuzzing::fuzz(&[example], &[], |record| {

@@ -22,6 +22,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use self::compaction::Extras;
 pub use self::compaction::Urgency;
 #[cfg(test)]
 pub use self::copy::copy_at;
@@ -35,8 +36,8 @@ use crate::state::State;
 use crate::write::flush;
 
 const COMPACTION_PERIOD: Duration = Duration::from_secs(10);
-/// Looking for digests to make costs more than the rest of an idle pass, and is in no hurry.
-const PASSES_PER_DIGEST_PASS: u64 = 30;
+/// Looking for digests to make, and for samples to remove, costs more than the rest of an idle pass.
+const PASSES_PER_FULL_PASS: u64 = 30;
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
 /// A compaction that fails is likely to fail again, after as much work.
 const COMPACTION_RETRY_PERIOD: Duration = Duration::from_secs(120);
@@ -121,14 +122,15 @@ impl Maintenance {
         if self.state.oldest_closed_head().is_none() {
             return Ok(());
         }
+        let _lead = self.state.config.flushers.lead().await;
         self.run(turn, async |state| flush::flush_closed_heads(state).await).await
     }
 
     pub async fn compact(&self, urgency: Urgency) -> Result<()> {
-        self.compact_with(urgency, true).await
+        self.compact_with(urgency, Extras::ALL).await
     }
 
-    async fn compact_with(&self, urgency: Urgency, makes_digests: bool) -> Result<()> {
+    async fn compact_with(&self, urgency: Urgency, extras: Extras) -> Result<()> {
         let turn = self.take_turn(&self.compacting).await?;
         let contents = self.state.contents();
         let is_outdated = contents.format < self.state.config.common_format();
@@ -137,7 +139,7 @@ impl Maintenance {
         if is_idle {
             return Ok(());
         }
-        self.run(turn, async move |state| compaction::compact(state, urgency, makes_digests).await).await
+        self.run(turn, async move |state| compaction::compact(state, urgency, extras).await).await
     }
 
     /// Schedules, calls off and carries out removals.
@@ -191,12 +193,15 @@ impl Maintenance {
     }
 
     async fn compact_for_ever(self) {
+        let mut seen = None;
         for pass in 1u64.. {
             sleep(COMPACTION_PERIOD).await;
             self.state.cache.entries.trim();
-            if let Err(error) =
-                self.compact_with(Urgency::Background, pass.is_multiple_of(PASSES_PER_DIGEST_PASS)).await
-            {
+            let (number, is_full) = (self.state.contents().number, pass.is_multiple_of(PASSES_PER_FULL_PASS));
+            // A grace ends with an entry in the catalog.
+            let extras =
+                Extras { removes: seen.replace(number) != Some(number) || is_full, makes_digests: is_full };
+            if let Err(error) = self.compact_with(Urgency::Background, extras).await {
                 tracing::error!(%error, "cannot compact");
                 sleep(COMPACTION_RETRY_PERIOD).await;
             }

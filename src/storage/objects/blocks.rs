@@ -19,7 +19,7 @@ use crate::{Result, StorageError};
 const MAX_SPAN_BLOCKS: u64 = 16;
 /// A span this long shows that the file is read in order, and the next is fetched unasked.
 const STREAMING_BLOCKS: u64 = 4;
-const MAX_READ_AHEAD: usize = 16 << 20;
+const MAX_READ_AHEAD: usize = 32 << 20;
 /// What all requests together may have in memory. A request counts as at least `MIN_REQUEST_BLOCKS`.
 const BLOCKS_AT_ONCE: usize = 512;
 const MIN_REQUEST_BLOCKS: u64 = 4;

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::budget::Share;
 use crate::cache::{Cache, Cached, Owner};
 use crate::objects::Objects;
+use crate::series::identity::Identity;
 use crate::series::index::LabelIndex;
 
 /// One row group of a series table. A running query holds on to `chunks` alone.
@@ -16,6 +17,8 @@ use crate::series::index::LabelIndex;
 pub struct Group {
     pub index: Arc<LabelIndex>,
     pub chunks: Arc<ChunkTable>,
+    /// Empty unless a search has loaded the group.
+    pub identities: Arc<[Identity]>,
 }
 
 pub struct IndexCache {
@@ -27,7 +30,7 @@ pub struct IndexCache {
 
 impl Cached for Group {
     fn memory(&self) -> usize {
-        self.index.memory() + self.chunks.memory()
+        self.index.memory() + self.chunks.memory() + size_of_val(&*self.identities)
     }
 }
 
@@ -37,10 +40,15 @@ impl Group {
         let (mut index, mut reader) = (LabelIndex::default(), self.index.reader());
         let kept = (0..).zip(is_kept).filter(|one| *one.1).map(|one| one.0);
         for series in kept.clone() {
-            index.insert(reader.read(&self.index, series), self.index.fingerprints()[series as usize]);
+            index.insert(reader.read(&self.index, series), Default::default());
         }
+        index.forget_fingerprints();
         index.shrink();
-        Group { index: Arc::new(index), chunks: Arc::new(self.chunks.excerpt(kept)) }
+        Group {
+            index: Arc::new(index),
+            chunks: Arc::new(self.chunks.excerpt(kept)),
+            identities: Arc::default(),
+        }
     }
 }
 
@@ -71,7 +79,7 @@ impl IndexCache {
         }
         let footer = self.entries.get_or_load(owner, 0, Footer::read(objects, part)).await?;
         let (index, chunks) = footer.read_group(objects, part, number).await?;
-        Ok(Group { index: Arc::new(index), chunks: Arc::new(chunks) })
+        Ok(Group { index: Arc::new(index), chunks: Arc::new(chunks), identities: Arc::default() })
     }
 
     pub async fn group_in_passing(&self, part: &Part, number: usize) -> Result<Group> {

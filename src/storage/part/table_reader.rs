@@ -64,6 +64,7 @@ impl Footer {
             for batch in builder.with_row_groups(vec![group]).with_batch_size(2048).build()? {
                 loaded.add(&batch?).ok_or(ParquetError::General("unexpected columns or values".into()))?;
             }
+            loaded.index.forget_fingerprints();
             loaded.index.shrink();
             loaded.table.chunks.shrink_to_fit();
             Ok::<_, ParquetError>((loaded.index, loaded.table))

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use luciola_model::{Fingerprint, Interval, Matcher, TimeRange};
+use luciola_model::{Interval, Matcher, TimeRange};
 
 use super::footprint::share_within;
 use super::projection::Projection;
-use super::search::{FoundSeries, Hit, Search};
+use super::search::{FoundSeries, Hit, LabelNames, Search};
 use super::selection::{Hidden, Origin, Streams, hidden_ranges, is_wanted, visible_within};
 use super::snapshot::Snapshot;
 use super::sources::DigestRead;
@@ -16,7 +16,7 @@ use crate::digest::outline::{Outline, Outlines};
 use crate::digest::{BLOCK_SERIES, DigestGroup};
 use crate::objects::Handle;
 use crate::part::chunk::ChunkTable;
-use crate::series::index::{LabelIndex, LocalId};
+use crate::series::index::{LabelIndex, LocalId, ranges_of};
 
 /// With more matching series, the rest of a group's search is worth a task of its own.
 const MANY_SERIES: usize = 2048;
@@ -68,7 +68,8 @@ pub(super) struct DigestSearch {
     selectors: Vec<Vec<Matcher>>,
     asked: TimeRange,
     labels: Projection,
-    needs_fingerprints: bool,
+    needs_identities: bool,
+    names: Option<LabelNames>,
 }
 
 impl DigestSearch {
@@ -78,19 +79,33 @@ impl DigestSearch {
             names.extend(snapshot.retention.label_names().map(str::to_owned));
             names.push(WORKSPACE_LABEL.to_owned());
         }
-        let Search { range: asked, needs_fingerprints, .. } = search;
+        let Search { range: asked, needs_identities, .. } = search;
         Arc::new(DigestSearch {
             snapshot: snapshot.clone(),
             selectors: search.selectors.to_vec(),
             asked,
             labels,
-            needs_fingerprints,
+            needs_identities,
+            names: search.names.filter(|_| snapshot.workspace.is_none() && snapshot.shard.is_none()).cloned(),
         })
     }
 
-    pub async fn in_group(self: Arc<Self>, read: Arc<DigestRead>, group: DigestGroup) -> Result<Option<Hit>> {
+    /// `times` are those of the group's samples.
+    pub async fn in_group(
+        self: Arc<Self>,
+        read: Arc<DigestRead>,
+        group: DigestGroup,
+        times: TimeRange,
+    ) -> Result<Option<Hit>> {
         let is_matched = |name: &str| self.selectors.iter().flatten().any(|matcher| matcher.name == name);
         let series = group.index(is_matched).await?.matching_any(&self.selectors);
+        if let Some(names) = &self.names
+            && self.asked.covers(times)
+            && times.min >= self.snapshot.retention.all_kept_from()
+            && read.places.iter().all(Option::is_some)
+        {
+            return note_names(&group, &series, names).await.map(|()| None);
+        }
         match series.len() {
             0 => Ok(None),
             1..MANY_SERIES => self.among(read, group, series).await,
@@ -129,11 +144,9 @@ impl DigestSearch {
             self.keep_in_range(&origin, series, &hidden, &mut handle, &mut found).await?;
             if found.len() == first {
                 origin.outlines[block] = None;
-            } else if self.needs_fingerprints {
-                let all = origin.group.fingerprints(block, &mut whole).await?;
-                found[first..]
-                    .iter_mut()
-                    .for_each(|series| series.fingerprint = all.0[place_of(series.id).1]);
+            } else if self.needs_identities {
+                let all = origin.group.identities(block, &self.snapshot.contents.order, &mut whole).await?;
+                found[first..].iter_mut().for_each(|series| series.identity = all.0[place_of(series.id).1]);
             }
         }
         let origin = Origin::Digest { digest: Arc::new(origin), hidden: Arc::new(hidden) };
@@ -153,6 +166,10 @@ impl DigestSearch {
         for &id in series {
             let (outline, gone, (block, place)) =
                 (origin.outline(id), hidden_ranges(hidden, id), place_of(id));
+            if gone.is_empty() && origin.read.stretches.iter().any(|all| all.covers(outline.times(start))) {
+                found.push(FoundSeries { id, weight: outline.samples.into(), identity: Default::default() });
+                continue;
+            }
             let (mut may_have, mut has) = (false, false);
             for times in origin
                 .stretches_of(id)
@@ -164,7 +181,7 @@ impl DigestSearch {
             if may_have && !has {
                 let chunks = match &mut chunks {
                     Some(chunks) => chunks,
-                    None => chunks.insert(origin.group.chunks(block, handle).await?),
+                    None => chunks.insert(Box::pin(origin.group.chunks(block, handle)).await?),
                 };
                 let listed = chunks.list(place, start, &mut ChunkTable::default(), |part, chunk| {
                     has |= origin.read.places.get(part).is_some_and(Option::is_some)
@@ -183,9 +200,22 @@ impl DigestSearch {
                     );
                     weight = (weight as f64 * share_within(times, read)).ceil() as u64;
                 }
-                found.push(FoundSeries { id, weight, fingerprint: Fingerprint::default() });
+                found.push(FoundSeries { id, weight, identity: Default::default() });
             }
         }
         Ok(())
     }
+}
+
+/// SQL asks for a metric's labels at every statement, so this mostly reads nothing.
+async fn note_names(group: &DigestGroup, series: &[LocalId], names: &LabelNames) -> Result<()> {
+    if series.len() == group.series_count() {
+        names.lock().extend(group.label_names().map(str::to_owned));
+    } else if !series.is_empty() {
+        let (unknown, ranges) =
+            (group.index(|name| !names.lock().contains(name)).await?, ranges_of(series.iter().copied()));
+        let used = unknown.columns().iter().filter(|column| column.count(&ranges).next().is_some());
+        names.lock().extend(used.map(|column| column.name.to_string()));
+    }
+    Ok(())
 }

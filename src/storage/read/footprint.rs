@@ -61,13 +61,13 @@ impl Snapshot {
                     }
                 }
                 let mut projector = Projector::new(&found.index, projection, found.workspace);
-                for &FoundSeries { id, fingerprint, .. } in &found.series {
+                for &FoundSeries { id, identity, .. } in &found.series {
                     if outcome.is_err() {
                         return;
                     }
                     let key =
                         group(&projector.labels(id).0, found.origin.times_of(id).intersection(range).min);
-                    let is_new = seen.insert(hasher.hash_one((fingerprint, &key)));
+                    let is_new = seen.insert(hasher.hash_one((identity, &key)));
                     let sum: &mut Footprint = all.entry(key).or_default();
                     if is_new {
                         outcome = spend(if sum.series == 0 { BYTES_PER_GROUP } else { BYTES_PER_SERIES });

@@ -9,7 +9,7 @@ use luciola_model::{Day, Exemplar, Histogram, Interval, Labels, Matcher, STALE, 
 
 use super::projection::{Projection, Projector};
 use super::scan::Scan;
-use super::search::{Found, Search};
+use super::search::{Found, LabelNames, Search};
 use super::selection::Streams;
 use super::snapshot::Snapshot;
 use crate::{Result, StorageError};
@@ -55,7 +55,7 @@ impl Snapshot {
             (vec![], HashSet::default(), self.label_allowance(), Ok(()));
         let add = |found: Found| {
             let mut projector = Projector::new(&found.index, &Projection::All, found.workspace);
-            for series in found.series.iter().filter(|series| seen.insert(series.fingerprint)) {
+            for series in found.series.iter().filter(|series| seen.insert(series.identity)) {
                 let (labels, bytes) = projector.labels(series.id);
                 all.push(labels);
                 outcome = spend(BYTES_PER_SERIES + bytes);
@@ -95,7 +95,12 @@ impl Snapshot {
     }
 
     pub async fn label_names(&self, selectors: &[Vec<Matcher>], range: TimeRange) -> Result<Vec<String>> {
-        self.distinct(selectors, range, &Projection::All, |name, _| name).await
+        let of_digests = LabelNames::default();
+        let search =
+            Search { names: Some(&of_digests), ..Search::new(selectors, range).only_for(&Projection::All) };
+        let mut names = self.distinct(search, |name, _| name).await?;
+        names.extend(of_digests.lock().drain());
+        Ok(names.into_iter().collect())
     }
 
     pub async fn label_values(
@@ -104,35 +109,39 @@ impl Snapshot {
         selectors: &[Vec<Matcher>],
         range: TimeRange,
     ) -> Result<Vec<String>> {
-        self.distinct(selectors, range, &Projection::Only(vec![name.to_owned()]), |_, value| value).await
+        let only = Projection::Only(vec![name.to_owned()]);
+        let values = self.distinct(Search::new(selectors, range).only_for(&only), |_, value| value).await?;
+        Ok(values.into_iter().collect())
     }
 
-    /// The texts that `pick` takes from those of these labels that are in use.
+    /// The texts that `pick` takes from those of the search's labels that are in use.
     async fn distinct(
         &self,
-        selectors: &[Vec<Matcher>],
-        range: TimeRange,
-        names: &Projection,
+        search: Search<'_>,
         pick: impl for<'a> Fn(&'a str, &'a str) -> &'a str + Sync,
-    ) -> Result<Vec<String>> {
+    ) -> Result<BTreeSet<String>> {
         const BYTES_PER_TEXT: usize = 64;
         let (mut texts, mut spend, mut outcome) = (HashSet::default(), self.label_allowance(), Ok(()));
         let add = |found: Found| {
-            found.count_labels(found.series.iter().map(|series| series.id), names, |name, value, _| {
-                let text = pick(name, value);
-                if outcome.is_ok() && !texts.contains(text) {
-                    outcome = spend(text.len() + BYTES_PER_TEXT);
-                    texts.insert(text.to_owned());
-                }
-            })
+            found.count_labels(
+                found.series.iter().map(|series| series.id),
+                search.labels,
+                |name, value, _| {
+                    let text = pick(name, value);
+                    if outcome.is_ok() && !texts.contains(text) {
+                        outcome = spend(text.len() + BYTES_PER_TEXT);
+                        texts.insert(text.to_owned());
+                    }
+                },
+            )
         };
-        self.for_labels().find(Search::new(selectors, range).only_for(names), add).await?;
-        outcome.map(|()| BTreeSet::from_iter(texts).into_iter().collect())
+        self.for_labels().find(search, add).await?;
+        outcome.map(|()| BTreeSet::from_iter(texts))
     }
 
     /// Counts the series of the newest two hours of data.
     pub async fn cardinality(&self) -> Result<Cardinality> {
-        const BYTES_PER_FINGERPRINT: usize = 32;
+        const BYTES_PER_IDENTITY: usize = 32;
         const BYTES_PER_PAIR: usize = 200;
         let labels = self.for_labels().without_digests();
         let newest = labels.newest_times().await?;
@@ -145,12 +154,12 @@ impl Snapshot {
         let (mut seen, mut counts, mut outcome) = (HashSet::default(), BTreeMap::new(), Ok(()));
         let add = |found: Found| {
             let before = (seen.len(), counts.len());
-            let unseen = found.series.iter().filter(|series| seen.insert(series.fingerprint));
+            let unseen = found.series.iter().filter(|series| seen.insert(series.identity));
             found.count_labels(unseen.map(|series| series.id), &Projection::All, |name, value, count| {
                 *counts.entry((name.to_owned(), value.to_owned())).or_insert(0) += count;
             });
             outcome = self.spend(
-                (seen.len() - before.0) * BYTES_PER_FINGERPRINT + (counts.len() - before.1) * BYTES_PER_PAIR,
+                (seen.len() - before.0) * BYTES_PER_IDENTITY + (counts.len() - before.1) * BYTES_PER_PAIR,
             );
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };

@@ -5,20 +5,23 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use luciola_model::{Fingerprint, Interval, METRIC_NAME, Matcher, TimeRange, Timestamp, WorkspaceId};
+use luciola_model::{Interval, METRIC_NAME, Matcher, TimeRange, Timestamp, WorkspaceId};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::digests::DigestSearch;
 use super::projection::Projection;
 use super::selection::{Hidden, Origin, Streams, hidden_ranges, is_wanted, visible_within};
-use super::snapshot::{Snapshot, Subset};
+use super::snapshot::Snapshot;
 use super::sources::FileSource;
 use crate::Result;
 use crate::cache::Owner;
-use crate::part::{Group, GroupInfo, IndexCache, MetricRange, Part};
-use crate::series::index::{LabelIndex, LocalId};
+use crate::part::{Group, GroupInfo, MetricRange, Part};
+use crate::series::identity::{Identity, identities};
+use crate::series::index::{LabelIndex, LocalId, ranges_of};
 
 /// How many groups of series are searched at once.
 const READ_AHEAD: usize = 4;
@@ -50,7 +53,7 @@ pub(crate) struct FoundSeries {
     /// Roughly how many samples it has there.
     pub weight: u64,
     /// Differs between workspaces for equal stored labels.
-    pub fingerprint: Fingerprint,
+    pub identity: Identity,
 }
 
 #[derive(Clone, Copy)]
@@ -60,8 +63,13 @@ pub(crate) struct Search<'a> {
     pub streams: Streams,
     /// What the visitor looks at. A digest reads no more than that.
     pub labels: &'a Projection,
-    pub needs_fingerprints: bool,
+    pub needs_identities: bool,
+    /// For a visitor that wants only the names of labels. A digest may put them here, and spare it its series.
+    pub names: Option<&'a LabelNames>,
 }
+
+/// It guards only the set.
+pub(crate) type LabelNames = Arc<Mutex<HashSet<String>>>;
 
 impl<'a> Search<'a> {
     pub fn new(selectors: &'a [Vec<Matcher>], range: TimeRange) -> Search<'a> {
@@ -70,13 +78,14 @@ impl<'a> Search<'a> {
             range,
             streams: Streams::Samples,
             labels: &Projection::All,
-            needs_fingerprints: true,
+            needs_identities: true,
+            names: None,
         }
     }
 
     /// For a visitor that need not tell whether two origins have the same series.
     pub fn only_for(self, labels: &'a Projection) -> Search<'a> {
-        Search { labels, needs_fingerprints: false, ..self }
+        Search { labels, needs_identities: false, ..self }
     }
 }
 
@@ -183,10 +192,11 @@ impl Snapshot {
                     let of_digests = of_digests.get_or_insert_with(|| DigestSearch::new(self, search));
                     for (file, footer) in &read.files {
                         for (number, group) in footer.groups.iter().enumerate().filter(is_wanted) {
-                            let (search, group) =
-                                (of_digests.clone(), file.clone().group(number, group.extent));
+                            let (search, times, group) =
+                                (of_digests.clone(), group.range, file.clone().group(number, group.extent));
                             wanted.push(
-                                async move { search.in_group(read.clone(), group.await?).await }.boxed(),
+                                async move { search.in_group(read.clone(), group.await?, times).await }
+                                    .boxed(),
                             );
                         }
                     }
@@ -211,7 +221,7 @@ impl Snapshot {
         index_bytes: u64,
     ) -> Result<Option<Hit>> {
         let range = self.kept(asked);
-        let Group { index, chunks } = load_group(&self.cache, part, number, self.subset.clone()).await?;
+        let Group { index, chunks, identities } = load_group(self, part, number).await?;
         let mut series = index.matching_any(selectors);
         if let Some(shard) = &self.shard {
             shard.retain_sorted(&self.contents.order, &index, &mut series);
@@ -228,7 +238,7 @@ impl Snapshot {
             let gone = hidden_ranges(&hidden, id);
             let wanted = chunks.of(id).iter().filter(|chunk| is_wanted(chunk, range, streams, gone));
             let weight = wanted.map(|chunk| u64::from(chunk.count)).reduce(|a, b| a + b)?;
-            Some(FoundSeries { id, weight, fingerprint: index.fingerprints()[id as usize] })
+            Some(FoundSeries { id, weight, identity: identities[id as usize] })
         };
         let series: Vec<_> = series.into_iter().filter_map(weigh).collect();
         let origin = Origin::Group {
@@ -257,7 +267,7 @@ impl Snapshot {
                 let mut hidden = Hidden::default();
                 self.hide_expired(&index, series.iter().copied(), search.range, &mut hidden);
                 claims.iter().for_each(|claims| claims.apply(&index, &mut series, &mut hidden));
-                let series = {
+                let mut series = {
                     let samples = stripe.samples.read();
                     series.retain(|&id| match search.streams {
                         Streams::Exemplars => samples.has_extras(id),
@@ -266,13 +276,15 @@ impl Snapshot {
                                 .is_empty()
                         }
                     });
-                    let found = |id| FoundSeries {
-                        id,
-                        weight: samples.weight(id),
-                        fingerprint: index.fingerprints()[id as usize],
-                    };
+                    let found =
+                        |id| FoundSeries { id, weight: samples.weight(id), identity: Identity::default() };
                     Vec::from_iter(series.into_iter().map(found))
                 };
+                if search.needs_identities {
+                    let ranges = ranges_of(series.iter().map(|series| series.id));
+                    let all = identities(&index, &ranges, &self.contents.order);
+                    series.iter_mut().zip(all).for_each(|(series, identity)| series.identity = identity);
+                }
                 let origin = Origin::Head { head: head.clone(), stripe, hidden: Arc::new(hidden) };
                 if !series.is_empty()
                     && visit(self.found(Hit { origin, index, series, index_bytes: 0 })).is_break()
@@ -285,8 +297,8 @@ impl Snapshot {
     }
 
     fn found(&self, Hit { origin, index, mut series, index_bytes }: Hit) -> Found<'_> {
-        if let Some(salt) = self.workspace.as_ref().map(|id| Fingerprint::of(id.as_str().as_bytes())) {
-            series.iter_mut().for_each(|series| series.fingerprint = series.fingerprint.salted(salt));
+        if let Some(salt) = self.workspace.as_ref().map(|id| Identity::of(id.as_str().as_bytes())) {
+            series.iter_mut().for_each(|series| series.identity.add(salt));
         }
         Found { origin, index, series, workspace: self.workspace.as_ref(), index_bytes }
     }
@@ -326,24 +338,24 @@ impl Snapshot {
 }
 
 /// A group that is not cached is read in a task of its own, so that several decode at once.
-async fn load_group(
-    cache: &Arc<IndexCache>,
-    part: &Arc<Part>,
-    number: usize,
-    subset: Option<Arc<Subset>>,
-) -> Result<Group> {
+async fn load_group(snapshot: &Snapshot, part: &Arc<Part>, number: usize) -> Result<Group> {
+    let (cache, subset) = (&snapshot.cache, snapshot.subset.clone());
     let of_subset = subset.as_ref().map_or(0, |subset| xxh3_128(&subset.key.to_le_bytes()));
     let (owner, key) = (Owner::named(&part.name), of_subset ^ number as u128);
     if let Some(group) = cache.entries.get(owner, key) {
         return Ok(Group::clone(&group));
     }
-    let (cache, part) = (cache.clone(), part.clone());
+    let (cache, part, contents) = (cache.clone(), part.clone(), snapshot.contents.clone());
     let load = async move {
         let read = async {
             let group = cache.read_group(&cache.objects, &part, number).await?;
-            Ok(match subset {
+            let group = match subset {
                 Some(subset) => group.subset(&group.index.having_any(&subset.names, &subset.passes)),
                 None => group,
+            };
+            Ok(Group {
+                identities: identities(&group.index, &group.index.all(), &contents.order).into(),
+                ..group
             })
         };
         cache.entries.get_or_load(owner, key, read).await

@@ -132,7 +132,19 @@ pub(crate) struct SelectionBuilder {
     weights: Vec<u64>,
 }
 
+/// Room that is never used is never resident, while each doubling of a year's list would copy and fault it in again.
+pub(super) fn make_room<T>(list: &mut Vec<T>, more: usize) {
+    if list.capacity() - list.len() < more {
+        list.reserve(more + 7 * list.len());
+    }
+}
+
 impl SelectionBuilder {
+    pub fn make_room(&mut self, pieces: usize) {
+        make_room(&mut self.pieces, pieces);
+        make_room(&mut self.weights, pieces);
+    }
+
     pub fn add_origin(&mut self, origin: Origin) -> u32 {
         self.origins.push(origin);
         self.origins.len() as u32 - 1

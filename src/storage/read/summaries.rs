@@ -1,7 +1,4 @@
 //! Reads series as summaries, none of which has samples on both sides of a window's border.
-//!
-//! A series' day comes from a digest if no border cuts any of its hours, and nothing else holds or hides samples
-//! of the series on that day. Its other days are read raw, and summarised on the spot.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,116 +8,19 @@ use luciola_model::{Day, Interval, TimeRange, Timestamp};
 use super::chunk_lists::SkippedDays;
 use super::digests::{DigestOrigin, place_of};
 use super::scan::Scan;
-use super::selection::{Origin, Piece, Selection, Streams, hidden_ranges};
+use super::selection::Origin;
+use super::summary_plan::SummaryPlan;
 use crate::Result;
-use crate::digest::hours::{Hours, end_of};
+use crate::digest::hours::{Hours, ends_of};
 use crate::digest::summary::{Statistic, Summaries, can_summarise};
 use crate::digest::values::OpenValues;
-use crate::digest::{Days, Section, days_of};
+use crate::digest::{Section, days_of};
 use crate::objects::Handle;
 use crate::part::frames;
 use crate::series::{SeriesData, grown};
 
-/// What all scans of one selection share.
-pub struct SummaryPlan {
-    selection: Arc<Selection>,
-    statistics: Vec<Statistic>,
-    borders: Vec<Timestamp>,
-    /// Whether each full hour is a border too.
-    is_hourly: bool,
-    /// For each origin, the days that no border cuts.
-    uncut_days: Vec<Days>,
-}
-
-impl SummaryPlan {
-    /// `None` where no digest is of use. `asked` is the range that the selection was made for. A window holds the
-    /// times after one of `borders`, up to another.
-    pub fn new(
-        selection: &Arc<Selection>,
-        asked: TimeRange,
-        statistics: &[Statistic],
-        borders: impl Iterator<Item = Timestamp>,
-    ) -> Option<SummaryPlan> {
-        let has_digests = selection.origins.iter().any(|origin| matches!(origin, Origin::Digest { .. }));
-        if !has_digests || selection.streams != Streams::Samples || selection.sample_cap.is_some() {
-            return None;
-        }
-        let mut borders = Vec::from_iter(borders);
-        borders.sort();
-        let cuts = borders.iter().filter(|border| border.0 % Interval::HOUR.0 != 0);
-        let mut cut_days = Vec::from_iter(cuts.map(|border| border.day()));
-        let cut_count = cut_days.len();
-        cut_days.dedup();
-        let retention_cut = Some(selection.range.min).filter(|&oldest| oldest > asked.min);
-        let uncut_days = selection.origins.iter().map(|origin| {
-            let Origin::Digest { digest, .. } = origin else { return 0 };
-            let first_day = digest.read.first_day;
-            let near =
-                cut_days[cut_days.partition_point(|&day| day < first_day)..].iter().take(Days::BITS as usize);
-            let cut = near.copied().chain(retention_cut.map(Timestamp::day));
-            cut.fold(digest.read.days, |days, day| days & !days_of(first_day, day.range()))
-        });
-        let uncut_days = Vec::from_iter(uncut_days);
-        // Summarising a stretch on the spot costs about what a stored hour saves.
-        let is_of_use = stored_hours(selection, &uncut_days) >= cut_count.max(1);
-        let (selection, statistics) = (selection.clone(), statistics.to_vec());
-        is_of_use.then_some(SummaryPlan { selection, statistics, borders, is_hourly: false, uncut_days })
-    }
-
-    /// No summary has samples of two hours, or both inside and outside `asked`. Its last sample tells which, and
-    /// not its end.
-    pub fn hourly(
-        selection: &Arc<Selection>,
-        asked: TimeRange,
-        statistics: &[Statistic],
-    ) -> Option<SummaryPlan> {
-        let (before, last) = (asked.min - Interval(1), asked.max);
-        let is_within_a_day = |border: &Timestamp| {
-            ![Timestamp::MIN, Timestamp::MAX].contains(border) && (border.0 + 1) % Interval::DAY.0 != 0
-        };
-        let plan = SummaryPlan::new(
-            selection,
-            asked,
-            statistics,
-            [before, last].into_iter().filter(is_within_a_day),
-        );
-        plan.map(|plan| SummaryPlan { is_hourly: true, ..plan })
-    }
-
-    /// The days of one of a series' pieces that its digest answers for, and whether there are others.
-    #[inline]
-    fn summarised_days(&self, piece: Piece, all: &[Piece]) -> (Days, bool) {
-        let origins = &self.selection.origins;
-        let Origin::Digest { digest, hidden } = &origins[piece.origin as usize] else { return (0, true) };
-        let (outline, days_of) =
-            (digest.outline(piece.series), |times| days_of(digest.read.first_day, times));
-        let read = digest.read.days & days_of(outline.times(digest.read.start()));
-        let mut days = if outline.is_summarised { read & self.uncut_days[piece.origin as usize] } else { 0 };
-        hidden_ranges(hidden, piece.series).iter().for_each(|&gone| days &= !days_of(gone));
-        for other in all.iter().filter(|other| other.origin != piece.origin) {
-            match &origins[other.origin as usize] {
-                Origin::Digest { digest, .. } => {
-                    digest.stretches_of(other.series).for_each(|times| days &= !days_of(times))
-                }
-                origin => days &= !days_of(origin.times_of(other.series)),
-            }
-        }
-        (days, days != read)
-    }
-}
-
-/// How many hours of the selection's range lie on a day that some digest answers for.
-fn stored_hours(selection: &Selection, uncut_days: &[Days]) -> usize {
-    let mut days = foldhash::HashSet::default();
-    for (origin, &uncut) in selection.origins.iter().zip(uncut_days) {
-        if let Origin::Digest { digest, .. } = origin {
-            let places = (0..Days::BITS).filter(|place| uncut >> place & 1 == 1);
-            days.extend(places.map(|place| Day(digest.read.first_day.0 + i64::from(place))));
-        }
-    }
-    let read = days.into_iter().map(|day| day.range().intersection(selection.range));
-    read.map(|times| ((times.max - times.min).0 / Interval::HOUR.0 + 1).max(0) as usize).sum()
-}
+/// Neighbours' statistics are decoded together, about this many at a time.
+const DECODED_AHEAD: usize = 1024;
 
 pub struct SummaryScan {
     plan: Arc<SummaryPlan>,
@@ -136,7 +36,17 @@ pub struct SummaryScan {
     last_days: Vec<SummarisedDay>,
     of_raw: Summaries,
     summaries: Summaries,
+    /// Set while `summaries` holds a stretch of one block, in place of one series.
+    decoded: Option<Decoded>,
     bytes_read: u64,
+}
+
+struct Decoded {
+    /// The origin, and the block's number there.
+    block: (u32, usize),
+    places: Range<usize>,
+    /// The `Hours::pattern_of` behind the ends.
+    pattern: usize,
 }
 
 /// Where one day's summaries are.
@@ -185,6 +95,7 @@ impl SummaryScan {
             last_days: vec![],
             of_raw: Summaries::default(),
             summaries: Summaries::default(),
+            decoded: None,
             bytes_read: 0,
             plan,
         }
@@ -207,11 +118,11 @@ impl SummaryScan {
 
     /// The rare wait is boxed, since this future is made and moved for each series.
     pub async fn next(&mut self) -> Result<Option<(u32, &Summaries)>> {
-        for series in self.series.by_ref() {
+        while let Some(series) = self.series.next() {
             self.days.clear();
             self.summaries.stale.clear();
             if self.raw.upcoming() == Some(series)
-                && let Some((_, data)) = self.raw.next().await?
+                && let Some((_, data)) = Box::pin(self.raw.next()).await?
             {
                 if !can_summarise(data) {
                     self.put_off.push(series);
@@ -223,7 +134,8 @@ impl SummaryScan {
             let selection = &*self.plan.selection;
             let days =
                 &self.summarised.days[selection.starts[series as usize] - self.summarised.first_piece..];
-            for (piece, &days) in selection.pieces_of(series).iter().zip(days) {
+            let pieces = selection.pieces_of(series);
+            for (piece, &days) in pieces.iter().zip(days) {
                 let (Origin::Digest { digest, .. }, 1..) = (&selection.origins[piece.origin as usize], days)
                 else {
                     continue;
@@ -235,13 +147,17 @@ impl SummaryScan {
                     self.bytes_read += block.bytes.len() as u64;
                 }
                 let first_day = digest.read.first_day;
+                let is_read =
+                    |&&time: &&Timestamp| days & days_of(first_day, TimeRange::new(time, time)) != 0;
+                self.summaries.stale.extend(block.hours.stale_of(place).iter().filter(is_read));
+                if pieces.len() == 1 && self.days.is_empty() && block.hours.lies_within(place, days) {
+                    self.show_stored((piece.origin, number), place, first_day);
+                    return Ok(Some((series, &self.summaries)));
+                }
                 for (own, places) in block.hours.days_of(place).filter(|own| days >> own.0.day & 1 == 1) {
                     let day = Day(first_day.0 + i64::from(own.day));
                     self.days.push(SummarisedDay { day, stored: Some((piece.origin, own.hours)), places });
                 }
-                let is_read =
-                    |&&time: &&Timestamp| days & days_of(first_day, TimeRange::new(time, time)) != 0;
-                self.summaries.stale.extend(block.hours.stale_of(place).iter().filter(is_read));
             }
             self.assemble();
             return Ok(Some((series, &self.summaries)));
@@ -249,26 +165,56 @@ impl SummaryScan {
         Ok(None)
     }
 
+    /// For a series that one block has all of, which most are.
+    fn show_stored(&mut self, block: (u32, usize), series: usize, first_day: Day) {
+        let OpenBlock { bytes, hours, values, .. } = &mut self.blocks[block.0 as usize];
+        let Summaries { ends, clock, stale, columns, first } = &mut self.summaries;
+        let (places, pattern) = (hours.places_of(series), hours.pattern_of(series));
+        let before = self.decoded.take().filter(|decoded| decoded.block == block);
+        if before.as_ref().is_none_or(|before| before.pattern != pattern) {
+            clock.0 += 1;
+            ends.clear();
+            for (own, _) in hours.days_of(series) {
+                ends.extend(ends_of(Day(first_day.0 + i64::from(own.day)), own.hours));
+            }
+        }
+        let at_hand = before.map(|before| before.places);
+        let at_hand =
+            at_hand.filter(|all| all.start <= places.start && places.end <= all.end).unwrap_or_else(|| {
+                let all = places.start..places.end.max(hours.count.min(places.start + DECODED_AHEAD));
+                for ((within, values), &statistic) in values.iter_mut().zip(&self.plan.statistics) {
+                    values.read(
+                        &bytes[within.clone()],
+                        all.start,
+                        grown(&mut columns[statistic as usize], all.len()),
+                    );
+                }
+                all
+            });
+        stale.sort_unstable();
+        *first = places.start - at_hand.start;
+        self.decoded = Some(Decoded { block, places: at_hand, pattern });
+    }
+
     fn assemble(&mut self) {
-        let Summaries { ends, clock, stale, columns } = &mut self.summaries;
+        let Summaries { ends, clock, stale, columns, first } = &mut self.summaries;
+        *first = 0;
         self.days.sort_unstable_by_key(|day| day.day);
         stale.sort_unstable();
         let is_alike = |(a, b): (&SummarisedDay, &SummarisedDay)| {
             a.day == b.day && a.stored.zip(b.stored).is_some_and(|(a, b)| a.1 == b.1)
         };
-        if self.days.len() != self.last_days.len() || !self.days.iter().zip(&self.last_days).all(is_alike) {
+        if self.decoded.take().is_some()
+            || self.days.len() != self.last_days.len()
+            || !self.days.iter().zip(&self.last_days).all(is_alike)
+        {
             clock.0 += 1;
             ends.clear();
             for SummarisedDay { day, stored, places } in &self.days {
-                let Some((_, mut hours)) = *stored else {
-                    ends.extend(&self.of_raw.ends[places.clone()]);
-                    continue;
-                };
-                ends.extend(places.clone().map(|_| {
-                    let hour = hours.trailing_zeros();
-                    hours &= hours - 1;
-                    end_of(*day, hour)
-                }));
+                match *stored {
+                    Some((_, hours)) => ends.extend(ends_of(*day, hours)),
+                    None => ends.extend(&self.of_raw.ends[places.clone()]),
+                }
             }
         }
         let origin = |day: &SummarisedDay| day.stored.map(|stored| stored.0);

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -103,7 +104,8 @@ pub struct LabelColumn {
     pub name: Box<str>,
     pub runs: Runs,
     texts: Texts,
-    numbers: HashTable<u16>,
+    /// Made when a value is first looked up. Most columns that a search loads are only read.
+    numbers: OnceLock<HashTable<u16>>,
     hasher: RandomState,
 }
 
@@ -128,7 +130,7 @@ impl LabelColumn {
             name: name.into(),
             runs: Runs::default(),
             texts: Texts { all: String::new(), borders: vec![0, 0] },
-            numbers: HashTable::new(),
+            numbers: OnceLock::new(),
             hasher: RandomState::default(),
         }
     }
@@ -144,7 +146,15 @@ impl LabelColumn {
     }
 
     pub fn find(&self, text: &str) -> Option<u16> {
-        let found = || self.numbers.find(self.hasher.hash_one(text), |&value| self.text(value) == text);
+        let numbers = self.numbers.get_or_init(|| {
+            let (mut numbers, hash) = (HashTable::with_capacity(self.value_count()), |&value: &u16| {
+                self.hasher.hash_one(self.text(value))
+            });
+            (1..self.value_count())
+                .for_each(|value| _ = numbers.insert_unique(hash(&(value as u16)), value as u16, hash));
+            numbers
+        });
+        let found = || numbers.find(self.hasher.hash_one(text), |&value| self.text(value) == text);
         if text.is_empty() { Some(ABSENT) } else { found().copied() }
     }
 
@@ -160,7 +170,9 @@ impl LabelColumn {
         self.texts.all.push_str(text);
         self.texts.borders.push(self.texts.all.len() as u32);
         let hash = |&value: &u16| self.hasher.hash_one(self.texts.get(value));
-        self.numbers.insert_unique(hash(&value), value, hash);
+        if let Some(numbers) = self.numbers.get_mut() {
+            numbers.insert_unique(hash(&value), value, hash);
+        }
         value
     }
 
@@ -205,6 +217,7 @@ impl LabelColumn {
     }
 
     pub fn shrink(&mut self) {
+        self.numbers.take();
         self.runs.shrink();
         self.texts.all.shrink_to_fit();
         self.texts.borders.shrink_to_fit();
@@ -216,7 +229,7 @@ impl LabelColumn {
             + self.runs.memory()
             + self.texts.all.len()
             + 4 * self.value_count()
-            + 4 * self.numbers.capacity()
+            + 4 * self.numbers.get().map_or(self.value_count(), HashTable::capacity)
     }
 
     /// The stored form: the values, the lengths of the runs, and the change in value at each.
@@ -236,7 +249,7 @@ impl LabelColumn {
     pub fn decode(name: &str, mut bytes: &[u8]) -> Option<LabelColumn> {
         let (mut column, input) = (LabelColumn::new(name), &mut bytes);
         let values = u16::try_from(varint::take(input)?).ok()?;
-        column.numbers = HashTable::with_capacity(values.into());
+        column.texts.all.reserve(input.len());
         for _ in 0..values {
             column.add_value(str::from_utf8(varint::take_bytes(input)?).ok()?);
         }

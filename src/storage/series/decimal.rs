@@ -47,6 +47,10 @@ impl Scale {
 
     /// The fewest places that hold `value`, and its integer.
     pub(crate) fn of(value: f64) -> Option<(Scale, i64)> {
+        let mut few = (0..4).map(Scale).take_while(|scale| value.abs() * scale.divisor() < MAX_DIGITS);
+        if let Some(found) = few.find_map(|scale| Some((scale, scale.to_integer(value)?))) {
+            return Some(found);
+        }
         let most = POWERS.iter().rposition(|power| value.abs() * power < MAX_DIGITS).unwrap_or(0);
         let mut scale = Scale(most as u8);
         let mut integer = scale.to_integer(value)?;

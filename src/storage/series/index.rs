@@ -17,7 +17,7 @@ pub struct LabelIndex {
     columns: Vec<Arc<LabelColumn>>,
     column_numbers: HashMap<Box<str>, u32>,
     shapes: Shapes,
-    /// Empty where the index was made of columns.
+    /// Only a head keeps them, to find the series that are written.
     fingerprints: Vec<Fingerprint>,
 }
 
@@ -59,12 +59,25 @@ impl LabelIndex {
         &self.columns
     }
 
+    /// At least those that some series in `ranges` has. A head may have thousands of others.
+    pub fn columns_within(&self, ranges: &[Range<LocalId>]) -> impl Iterator<Item = &LabelColumn> {
+        let mut is_used = vec![self.shapes.columns.is_empty(); self.columns.len()];
+        self.shapes.runs.within(ranges, |shape, _| {
+            self.shapes.columns_of(shape).iter().for_each(|&column| is_used[column as usize] = true);
+        });
+        self.columns.iter().zip(is_used).filter(|column| column.1).map(|column| &**column.0)
+    }
+
     pub fn column(&self, name: &str) -> Option<&LabelColumn> {
         self.column_numbers.get(name).map(|&number| &*self.columns[number as usize])
     }
 
     pub fn fingerprints(&self) -> &[Fingerprint] {
         &self.fingerprints
+    }
+
+    pub fn forget_fingerprints(&mut self) {
+        self.fingerprints = vec![];
     }
 
     pub fn all(&self) -> [Range<LocalId>; 1] {

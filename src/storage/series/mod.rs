@@ -4,6 +4,7 @@
 pub mod column;
 mod data;
 pub mod decimal;
+pub mod identity;
 pub mod index;
 pub mod order;
 pub mod shard;

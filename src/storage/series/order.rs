@@ -22,6 +22,11 @@ impl SeriesOrder {
         self.0.first().map(String::as_str)
     }
 
+    /// Whether the label is the metric, or one that leads the order. The last of those, the target, does not count.
+    pub fn is_of_family(&self, name: &str) -> bool {
+        name == METRIC_NAME || self.0.iter().rev().skip(1).any(|leader| leader == name)
+    }
+
     /// The start of a key that all series of its metric and workload share.
     pub fn workload_of(key: &[u8]) -> &[u8] {
         &key[..memchr::memchr_iter(0, key).nth(1).map_or(key.len(), |end| end + 1)]
@@ -29,20 +34,24 @@ impl SeriesOrder {
 
     /// Bytes that compare as the series do.
     pub fn key(&self, labels: LabelsRef) -> Vec<u8> {
+        let mut key = Vec::with_capacity(labels.encoded().len() + self.0.len() + 1);
         let mut leading = vec![""; 1 + self.0.len()];
-        let mut rest = Vec::with_capacity(32);
-        for (name, value) in labels.iter() {
-            match self.0.iter().position(|leader| leader == name) {
-                Some(place) => leading[1 + place] = value,
-                None if name == METRIC_NAME => leading[0] = value,
-                None => rest.extend([name, value]),
-            }
-        }
-        let mut key = Vec::with_capacity(labels.encoded().len() + leading.len());
-        for text in leading.iter().chain(&rest) {
+        let push = |key: &mut Vec<u8>, text: &str| {
             key.extend_from_slice(text.as_bytes());
             key.push(u8::MAX);
+        };
+        for (name, value) in labels.iter() {
+            // The first byte spares most calls of `memcmp`.
+            let is_named = |leader: &str| leader.bytes().next() == name.bytes().next() && leader == name;
+            match self.0.iter().position(|leader| is_named(leader)) {
+                Some(place) => leading[1 + place] = value,
+                None if is_named(METRIC_NAME) => leading[0] = value,
+                None => [name, value].into_iter().for_each(|text| push(&mut key, text)),
+            }
         }
+        let rest = key.len();
+        leading.into_iter().for_each(|text| push(&mut key, text));
+        key.rotate_left(rest);
         // UTF-8 has no 0xff, so adding one makes zero the end of each text.
         key.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
         key

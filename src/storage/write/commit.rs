@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use luciola_model::{BatchSeries, Counts, Metadata, WriteBatch};
+use luciola_model::{BatchSeries, Counts, LabelsList, Metadata, WriteBatch};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -63,7 +63,7 @@ pub struct Committer {
     log: Box<dyn Log>,
     pending: VecDeque<(Vec<Write>, Pending)>,
     /// The series that have entered the head, but are in no record yet.
-    unlogged: Vec<SeriesId>,
+    unlogged: LabelsList,
     rotation: Rotation,
     label_sets: LabelSets,
     metadata: KnownMetadata,
@@ -90,7 +90,7 @@ impl Committer {
             writer: HeadWriter::new(head),
             log,
             pending: VecDeque::new(),
-            unlogged: vec![],
+            unlogged: LabelsList::default(),
             label_sets: LabelSets::default(),
             metadata: KnownMetadata::default(),
             full_since: None,
@@ -108,6 +108,10 @@ impl Committer {
                 None => self.rotation.is_due(&self.writer),
             };
             if needs_thread {
+                if matches!(command, Some(Command::Write(_))) {
+                    // Waiting takes no thread. If it has been in vain, `commit` refuses the write.
+                    let _ = self.wait_for_flush().await;
+                }
                 self =
                     host.on_own_thread("commit", async move || self.work_until_idle(command).await).await?;
             } else {
@@ -119,7 +123,7 @@ impl Committer {
 
     async fn work_until_idle(mut self, first: Option<Command>) -> Committer {
         self.handle(first).await;
-        while !self.is_stopped && self.state.epoch().is_ok() {
+        while !self.is_stopped && self.state.epoch().is_ok() && !self.lacks_room() {
             match self.next_command(IDLE_TIME).await {
                 None if self.pending.is_empty() => break,
                 command => self.handle(command).await,
@@ -182,7 +186,7 @@ impl Committer {
     }
 
     async fn commit(&mut self, group: Vec<Write>) {
-        let begun = match self.wait_for_room().await {
+        let begun = match self.make_room().await {
             Ok(()) => self.begin(&group).await,
             Err(error) => Err(error),
         };
@@ -246,19 +250,20 @@ impl Committer {
     fn restart_if_fenced(&mut self) -> bool {
         let Some(generation) = self.log.restart_if_fenced() else { return false };
         self.writer = HeadWriter::new(Head::new(generation));
-        self.unlogged.clear();
+        self.unlogged = LabelsList::default();
         self.rotation = Rotation::new(self.state.clone());
         self.state.restart_with(self.writer.head.clone());
         self.label_sets = LabelSets::default();
         true
     }
 
-    async fn wait_for_room(&mut self) -> Result<()> {
-        while self.rotation.is_overdue(&self.writer) {
-            if self.state.oldest_closed_head().is_none() {
-                self.rotate().await;
-                break;
-            }
+    /// Whether the head is full, while the one before it is still being flushed.
+    fn lacks_room(&self) -> bool {
+        self.rotation.is_overdue(&self.writer) && self.state.oldest_closed_head().is_some()
+    }
+
+    async fn wait_for_flush(&mut self) -> Result<()> {
+        while self.lacks_room() {
             self.conclude_until(0).await;
             if self.full_since.get_or_insert_with(Instant::now).elapsed() >= FLUSH_TIMEOUT {
                 let cause = "samples arrive faster than they can be flushed, or flushing fails: see the log";
@@ -267,6 +272,14 @@ impl Committer {
             sleep(Duration::from_millis(10)).await;
         }
         self.full_since = None;
+        Ok(())
+    }
+
+    async fn make_room(&mut self) -> Result<()> {
+        self.wait_for_flush().await?;
+        if self.rotation.is_overdue(&self.writer) {
+            self.rotate().await;
+        }
         Ok(())
     }
 
@@ -281,7 +294,7 @@ impl Committer {
         }
         let Some(generation) = self.log.rotate() else { return };
         self.rotation.rotate(&mut self.writer, Head::new(generation));
-        self.unlogged.clear();
+        self.unlogged = LabelsList::default();
         self.label_sets.rotate();
         self.label_sets.publish(&self.state);
         self.state.open_head(self.writer.head.clone());
@@ -321,7 +334,7 @@ impl Committer {
             metadata: &metadata,
         };
         let durable = self.log.append(record).await?;
-        self.unlogged.clear();
+        self.unlogged = LabelsList::default();
         self.rotation.note_write();
         self.state.counters.log_syncs.fetch_add(1, Ordering::Relaxed);
         Ok(Pending { durable, outcomes, ids, metadata })
@@ -350,7 +363,7 @@ impl Committer {
             if has_room && full_set.is_none() {
                 self.label_sets.add(labels, was_carried);
                 let id = self.writer.enter(found, labels, series.fingerprint);
-                self.unlogged.push(id);
+                self.unlogged.push(labels);
                 ids.push(Some(id));
                 continue;
             }

@@ -29,6 +29,18 @@ use crate::state::State;
 /// and today's runs do not wait for its end.
 const OUTDATED_DAYS_PER_PASS: usize = 8;
 
+/// What a pass does beside merging.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    /// Whether it looks at days only because they may have deleted or expired samples.
+    pub removes: bool,
+    pub makes_digests: bool,
+}
+
+impl Extras {
+    pub const ALL: Extras = Extras { removes: true, makes_digests: true };
+}
+
 /// One pass over a workspace.
 struct Compaction<'a> {
     state: &'a Arc<State>,
@@ -36,16 +48,18 @@ struct Compaction<'a> {
     workers: Workers,
 }
 
-pub async fn compact(state: &Arc<State>, urgency: Urgency, makes_digests: bool) -> Result<()> {
+pub async fn compact(state: &Arc<State>, urgency: Urgency, extras: Extras) -> Result<()> {
     let compactors = &state.config.compactors;
     let workers = if urgency == Urgency::Now { compactors.clone() } else { compactors.sparing() };
     let compaction = Compaction { state, urgency, workers };
     // One damaged day must not keep the others from being compacted, nor a full disk files from being deleted.
     let mut outcome = state.upgrade().await;
     outcome = outcome.and(
-        compaction.for_each(compaction.untidy_days(), async |day| compaction.finish_day(day).await).await,
+        compaction
+            .for_each(compaction.untidy_days(extras), async |day| compaction.finish_day(day).await)
+            .await,
     );
-    if makes_digests {
+    if extras.makes_digests {
         outcome = outcome.and(compaction.make_digests().await);
     }
     // On a bucket, other nodes' queries may be reading the replaced files.
@@ -93,14 +107,14 @@ impl Compaction<'_> {
     }
 
     /// The days on which there may be something to do.
-    fn untidy_days(&self) -> Vec<Day> {
+    fn untidy_days(&self, extras: Extras) -> Vec<Day> {
         let (contents, all_kept_from) = (self.state.contents(), self.state.retention().all_kept_from());
         let tombstoned =
             BTreeSet::from_iter(contents.tombstones.iter().flat_map(|tombstone| &tombstone.parts));
         let may_shrink = |part: &Arc<Part>| tombstoned.contains(&part.name) || part.range.min < all_kept_from;
         let (mut untidy, mut outdated) = (vec![], vec![]);
         for (day, parts) in parts_by_day(&contents) {
-            if !is_one_run(&parts) || parts.iter().any(may_shrink) {
+            if !is_one_run(&parts) || (extras.removes && parts.iter().any(may_shrink)) {
                 untidy.push(day);
             } else if parts.iter().any(|part| self.is_outdated(&contents, part)) {
                 outdated.push(day);

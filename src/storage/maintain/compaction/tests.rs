@@ -217,6 +217,14 @@ async fn a_digest_finds_the_series_that_its_parts_do() {
         assert_eq!(values(&snapshot).await, values(&plain).await);
         assert!(read(snapshot.clone(), range).await.unwrap() == read(plain.clone(), range).await.unwrap());
     }
+    for (pattern, count) in [(".*", 3), (".*[1-7]", 3), ("none", 0)] {
+        let selectors = [vec![Matcher::new("n", luciola_model::MatchOp::Regex, pattern).unwrap()]];
+        let names = snapshot.label_names(&selectors, TimeRange::ALL).await.unwrap();
+        assert_eq!(
+            (names.len(), names),
+            (count, plain.label_names(&selectors, TimeRange::ALL).await.unwrap())
+        );
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
