@@ -3,6 +3,9 @@
 fills the disk. Needs LUCIOLA, PEERS and SHARED, as tests/peers does.
 
     soak.py STORE MINUTES [FLAG…]    STORE holds the yardstick's month, on a small file system of its own
+
+Tokens, a team's scope, retention rules, series limits, an export and packing are on. A store of an older
+format is upgraded meanwhile.
 """
 
 import gzip
@@ -17,6 +20,7 @@ import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +41,17 @@ METRICS = [f"DCGM_FI_DEV_{field}" for field in FIELDS.split()]
 WRITE_SECONDS, FLUSH_SECONDS = SCRAPE_SECONDS * NODES_PER_REQUEST / NODES, SCRAPE_SECONDS
 DASHBOARD_SECONDS = 3600
 LARGEST_DISK = 16 << 30
+ADMIN, TEAM = ({"Authorization": f"Bearer {role}-{'0' * 16}"} for role in ("admin", "team"))
+CONFIG = """
+tokens:
+  - {token: admin-0000000000000000, workspace: "*", role: admin}
+  - {token: team-0000000000000000, workspace: default, role: read, teams: [team-1]}
+workspaces:
+  default:
+    retention_rules: [{match: '{job="scratch"}', retention: 10m}]
+    series_limits: [{by: [namespace], max_active_series: 1000000}]
+    export: {to: tables, match: ['kube_pod_labels{pod=~".*-0"}']}
+"""
 
 
 def labels(**pairs: str) -> bytes:
@@ -68,7 +83,8 @@ class Soak:
 
     def post(self, route: str, data: Any, headers: dict[str, str] | None = None) -> Any:
         with self.server.new_session() as session:
-            return session.post(f"{self.server.url}/api/v1/{route}", data, headers=headers, timeout=120)
+            url = f"{self.server.url}/api/v1/{route}"
+            return session.post(url, data, headers=ADMIN | (headers or {}), timeout=120)
 
     def every(self, seconds: float, work: Callable[[int], None]) -> None:
         for turn in itertools.count():
@@ -114,6 +130,26 @@ class Soak:
         checked("month", asked[turn % len(asked)], self.server.url)
         self.tally["right answers about the month"] += 1
 
+    def team(self, turn: int) -> None:
+        views = ("gpu_hours", "job_verdicts", "gpu_hours_over_time", "storage_usage")
+        reply = self.post("sql", {"query": f"SELECT team FROM {views[turn % len(views)]}('-15m')"}, TEAM)
+        assert {row[0] for row in reply.json()["data"]["rows"]} == {"team-1"}, reply.text[:200]
+        self.tally["views of one team"] += 1
+
+    def delete_and_restore(self, _: int) -> None:
+        if self.disk_is_full:
+            return
+        steps = {
+            "import/prometheus": 'scratch{job="scratch"} 1\n',
+            "admin/tsdb/delete_series": {"match[]": "scratch"},
+            "workspaces/default/restore": None,
+        }
+        for (route, data), count in zip(steps.items(), (1, 0, 1), strict=True):
+            assert (reply := self.post(route, data)).ok or self.disk_is_full, reply.text
+            found = self.post("query", {"query": "scratch"}).json()["data"]["result"]
+            assert len(found) == count or self.disk_is_full, route
+        self.tally["deletions undone"] += 1
+
     def misbehave(self, turn: int) -> None:
         cases: list[tuple[str, Any, dict[str, str] | None]] = [
             ("write", random.randbytes(100_000), wire.HEADERS),
@@ -130,7 +166,8 @@ class Soak:
         assert 400 <= reply.status_code < 500, (turn % len(cases), reply.status_code, reply.text[:200])
         with socket.create_connection(("127.0.0.1", int(self.server.address.split(":")[1]))) as hanging_up:
             path = f"/api/v1/query?query=sum(sum_over_time({METRICS[0]}%5B1y%5D))"
-            hanging_up.sendall(f"GET {path} HTTP/1.1\r\nHost: {self.server.address}\r\n\r\n".encode())
+            headers = f"Host: {self.server.address}\r\nAuthorization: {ADMIN['Authorization']}"
+            hanging_up.sendall(f"GET {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
             time.sleep(0.1)
         self.tally["bad requests refused"] += 1
 
@@ -146,10 +183,11 @@ class Soak:
         kinds = Counter(Path(name).suffix for _, _, names in os.walk(self.store) for name in names)
         files = f"{kinds.total():4} files: {kinds['.parquet']:4} Parquet, {kinds['.entry']:2} catalog entries"
         with self.server.new_session() as session:
-            metrics = session.get(f"{self.server.url}/metrics").text
+            metrics = session.get(f"{self.server.url}/metrics", headers=ADMIN).text
+        outdated = re.findall(r"(?m)^luciola_outdated_parts (\d+)", metrics)[0]
         cache = int(re.findall(r"(?m)^luciola_index_cache_bytes (\d+)", metrics)[0])
         memory = f"{int(now) >> 10:5} MiB, peak {int(peak) >> 10:5}, index cache {cache >> 20:4}"
-        print(f"{turn:3} min {memory}, {open_files:4} open, {files}", flush=True)
+        print(f"{turn:3} min {memory}, {open_files:4} open, {files}, {outdated} outdated", flush=True)
 
     def fill_the_disk(self) -> None:
         self.disk_is_full, filler = True, self.store.parent / "filler"
@@ -177,6 +215,7 @@ class Soak:
         self.catch_up()
         paces = {self.write: WRITE_SECONDS, self.dashboard: 60, self.month: 60}
         paces |= {self.misbehave: 20, self.flush: FLUSH_SECONDS, self.report: 60}
+        paces |= {self.team: 60, self.delete_and_restore: 300}
         with ThreadPoolExecutor(len(paces)) as pool:
             jobs = [pool.submit(self.every, seconds, work) for work, seconds in paces.items()]
             for job in jobs:
@@ -194,9 +233,20 @@ def main() -> None:
     if len(sys.argv) < 3 or shutil.disk_usage(sys.argv[1]).total > LARGEST_DISK:
         sys.exit(__doc__)
     store = Path(sys.argv[1]).resolve()
-    flags = [f"--data={store}", f"--rules={DEPLOY}/rules/gpu-health.yml", *sys.argv[3:]]
-    with tempfile.TemporaryDirectory() as folder, analyst.luciola(Path(folder), "serve", *flags) as server:
-        Soak(server, store).run(float(sys.argv[2]))
+    flags = [
+        f"--data={store}",
+        f"--rules={DEPLOY}/rules/gpu-health.yml",
+        "--config=config.yml",
+        "--pack-after=45d",
+    ]
+    opener = urllib.request.build_opener()
+    opener.addheaders = list(ADMIN.items())
+    urllib.request.install_opener(opener)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.yml").write_text(CONFIG)
+        with analyst.luciola(Path(folder), "serve", *flags, *sys.argv[3:]) as server:
+            server.session.headers.update(ADMIN)
+            Soak(server, store).run(float(sys.argv[2]))
 
 
 if __name__ == "__main__":

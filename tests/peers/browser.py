@@ -25,15 +25,6 @@ def chromium(playwright: Playwright) -> closing[Browser]:
     return closing(playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS))
 
 
-def firefox(playwright: Playwright) -> closing[Browser]:
-    """The system's own, with no name resolved, so that it calls nobody."""
-    preferences = {"network.dns.disabled": True, "network.trr.mode": 5}
-    path = program("firefox-esr")
-    return closing(
-        playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences)
-    )
-
-
 class Console:
     """One tab with a profile of its own."""
 

@@ -46,14 +46,8 @@ def case(fleet_server):
 
 
 @pytest.fixture(scope="module")
-def playwright():
-    with sync_playwright() as driver:
-        yield driver
-
-
-@pytest.fixture(scope="module")
-def browser(playwright):
-    with chromium(playwright) as browser:
+def browser():
+    with sync_playwright() as playwright, chromium(playwright) as browser:
         yield browser
 
 

@@ -146,3 +146,24 @@ def test_a_missing_bucket_and_an_unreachable_address_are_named(site):
     )
     refused = site.run(*serve, "--data", url("x"), "--flight-listen=:0", "--allow-remote-without-credentials")
     assert "--advertise" in refused.stderr
+
+
+def test_summaries_see_late_samples_that_reach_any_node(site):
+    nodes, rng = site.cluster("summaries", 2, "--no-result-cache"), Random(4)
+    midnight = (NOW // 86_400 - 3) * 86_400
+    hosts = [{"__name__": "util", "instance": f"node-{number}"} for number in range(80)]
+    times = range(midnight + 7, midnight + 86_400, 60)
+    wire.write(nodes[0], [wire.Series(host, [(time * 1000, 1.0) for time in times]) for host in hosts])
+    nodes[0].admin("compact")
+    steps = {"start": midnight + 3600, "end": midnight + 86_400, "step": 3600, "stats": "all"}
+    expected = [60 * len(hosts)] * 24
+    for turn in range(12):
+        hour = rng.randrange(24)
+        late = ((midnight + 3600 * hour + 10 + turn) * 1000, 5.0)
+        wire.write(rng.choice(nodes), [wire.Series(rng.choice(hosts), [late])])
+        expected[hour] += 5
+        if turn % 5 == 4:
+            rng.choice(nodes).admin("flush")
+        data = rng.choice(nodes).api("query_range", query="sum(sum_over_time(util[1h]))", **steps)
+        assert [int(value) for _, value in data["result"][0]["values"]] == expected
+        assert data["stats"]["samples"]["samplesRead"] < len(hosts) * len(times) / 4

@@ -120,7 +120,7 @@ def test_clicks_lead_from_the_fleet_to_the_straggler(console, demo, hours):
     expect(console.page.locator("h1")).to_have_text("gpu-005 · GPU 5")
     assert [row[0] for row in console.rows("GPUs") if row[1] == "hot"] == [STRAGGLER]
 
-    clock = console.traces("Clock")[5]["y"]
+    [clock] = (trace["y"] for trace in console.traces("Clock") if trace["name"] == "GPU 5")
     with console.redrawing():
         console.page.get_by_role("link", name="Explore: Clock").click()
     assert [float(row[3]) for row in console.rows("Result") if row[1] == "5"][:5] == clock[:5]
@@ -262,9 +262,7 @@ def test_completion_offers_only_functions_that_exist(console, demo):
         (words["SQL_TABLE_FUNCTIONS"], lambda name: ask(demo, f"FROM {name}()"), "no table function"),
     ]
     for names, call, refusal in unknown:
-        assert [
-            name for name in [*names, "made_up"] if re.search(refusal, call(name).text)
-        ] == ["made_up"]
+        assert [name for name in [*names, "made_up"] if re.search(refusal, call(name).text)] == ["made_up"]
 
 
 def test_leaving_a_page_cancels_its_query_and_so_does_the_button(console, open_console, demo):

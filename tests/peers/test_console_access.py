@@ -130,7 +130,7 @@ def test_a_hostile_label_stays_text(open_console, server):
     page.keyboard.type('DCGM_FI_DEV_GPU_UTIL{team="')
     page.get_by_role("listbox").get_by_role("option").click()
     with console.redrawing():
-        page.keyboard.type("}\n")
+        page.keyboard.type('"}\n')
     assert len(console.traces("Result")) == 2
     with page.expect_download() as saving:
         page.get_by_role("button", name="Download CSV").click()
