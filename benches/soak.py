@@ -133,7 +133,8 @@ class Soak:
     def team(self, turn: int) -> None:
         views = ("gpu_hours", "job_verdicts", "gpu_hours_over_time", "storage_usage")
         reply = self.post("sql", {"query": f"SELECT team FROM {views[turn % len(views)]}('-15m')"}, TEAM)
-        assert {row[0] for row in reply.json()["data"]["rows"]} == {"team-1"}, reply.text[:200]
+        # `gpu_hours` always has a row of no team, for the unallocated hours.
+        assert {row[0] for row in reply.json()["data"]["rows"]} - {None} == {"team-1"}, reply.text[:200]
         self.tally["views of one team"] += 1
 
     def delete_and_restore(self, _: int) -> None:
