@@ -1,4 +1,4 @@
-//! Bundles `console/` with npm, and lists the result for the binary to embed. It writes only to `OUT_DIR`.
+//! Bundles `console/` with npm for the binary to embed, and says how to link a wheel. It writes only to `OUT_DIR`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,24 @@ use std::{env, fs};
 type Result = std::result::Result<(), Box<dyn Error>>;
 
 fn main() -> Result {
+    if cfg!(feature = "wheel") && env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        link_for_a_small_download()?;
+    }
+    bundle_console()
+}
+
+/// Rust's own linker merges equal functions and puts similar ones side by side, where compression finds them.
+/// That takes a minute, and over a quarter off the wheel.
+fn link_for_a_small_download() -> Result {
+    let libraries = Command::new(env::var("RUSTC")?).arg("--print=target-libdir").output()?.stdout;
+    let linker = format!("-B{}/../bin/gcc-ld", String::from_utf8(libraries)?.trim());
+    for flag in [&linker, "-fuse-ld=lld", "-Wl,--icf=all,--bp-compression-sort=both"] {
+        println!("cargo::rustc-link-arg-bins={flag}");
+    }
+    Ok(())
+}
+
+fn bundle_console() -> Result {
     println!("cargo::rerun-if-changed=console");
     let (source, out) = (env::current_dir()?.join("console"), PathBuf::from(env::var("OUT_DIR")?));
     let (lock, installed) = (fs::read(source.join("package-lock.json"))?, out.join("installed.json"));

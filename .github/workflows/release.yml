@@ -15,8 +15,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04, linking: --zig --compatibility manylinux_2_28}
-          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm, linking: --zig --compatibility manylinux_2_28}
+          - {target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04}
+          - {target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm}
           - {target: x86_64-apple-darwin, runner: macos-15-intel}
           - {target: aarch64-apple-darwin, runner: macos-15}
     runs-on: ${{ matrix.runner }}
@@ -28,9 +28,13 @@ jobs:
         with: {node-version: 22}
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
-      # Zig links against an older C library than the runner's.
-      - run: pip install 'maturin[zig]'
-      - run: maturin build --release --out dist ${{ matrix.linking }}
+      # On Linux it builds in a container, whose C library is older than the runner's.
+      - uses: PyO3/maturin-action@v1
+        with:
+          args: --release --out dist
+          manylinux: "2_28"
+          before-script-linux: dnf module install -y nodejs:22
+      - run: sudo chown -R "$USER" dist
       - name: Check the wheel, and pack its binary
         run: |
           test "$(wc -c < dist/*.whl)" -lt 60000000
