@@ -41,13 +41,18 @@ pub fn labels(out: &mut Vec<u8>, labels: &Labels) {
 /// Seconds, with three decimals unless they are all zero.
 #[inline]
 pub fn time(out: &mut Vec<u8>, time: Timestamp) {
-    if time.0 < 0 {
+    thousandths(out, time.0);
+}
+
+#[inline]
+fn thousandths(out: &mut Vec<u8>, count: i64) {
+    if count < 0 {
         out.push(b'-');
     }
-    let (seconds, millis) = (time.0.unsigned_abs() / 1000, time.0.unsigned_abs() % 1000);
-    out.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
-    if millis != 0 {
-        let digit = |place: u64| b'0' + (millis / place % 10) as u8;
+    let (whole, rest) = (count.unsigned_abs() / 1000, count.unsigned_abs() % 1000);
+    out.extend_from_slice(itoa::Buffer::new().format(whole).as_bytes());
+    if rest != 0 {
+        let digit = |place: u64| b'0' + (rest / place % 10) as u8;
         out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
     }
 }
@@ -59,9 +64,13 @@ pub fn float(out: &mut Vec<u8>, value: f64) {
     // Up to here, every digit of an integer is needed, and ryu uses no exponent.
     const PLAIN_BELOW: f64 = 1e15;
     out.push(b'"');
-    let (size, whole) = (value.abs(), value as i64);
+    let (size, whole, scaled) = (value.abs(), value as i64, (value * 1000.0 + 0.5f64.copysign(value)) as i64);
     if size < PLAIN_BELOW && (whole as f64).to_bits() == value.to_bits() {
         out.extend_from_slice(itoa::Buffer::new().format(whole).as_bytes());
+    } else if (1e-3..PLAIN_BELOW / 1000.0).contains(&size) && scaled as f64 / 1000.0 == value {
+        // Most readings are such decimals, and no two of up to 15 digits give the same float.
+        thousandths(out, scaled);
+        while out.pop_if(|digit| *digit == b'0').is_some() {}
     } else if (1e-5..PLAIN_BELOW).contains(&size) {
         out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes());
     } else {
@@ -160,6 +169,15 @@ mod tests {
                 let exponent = value.is_finite() && value != 0.0 && !(1e-6..1e21).contains(&value.abs());
                 assert!(text.contains('e') == exponent && !text.ends_with(".0\""), "{text}");
             }
+        }
+    }
+
+    #[test]
+    fn decimals_have_their_shortest_digits() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let value = (rng.i64(..) >> rng.u32(10..64)) as f64 / 10f64.powi(rng.i32(1..5));
+            assert!(value.abs() >= 1e12 || written(float, value) == format!("\"{value}\""), "{value}");
         }
     }
 

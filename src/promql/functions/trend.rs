@@ -59,8 +59,11 @@ impl LinearFit {
             let x = (time - origin).0 as f64 / 1000.0;
             sums.iter_mut().zip([x, y, x * y, x * x]).for_each(|(sum, term)| sum.add(term));
         }
-        let [x, y, xy, xx] = sums.map(Kahan::value);
-        let n = values.len() as f64;
+        LinearFit::of_sums(sums.map(Kahan::value), values.len())
+    }
+
+    pub fn of_sums([x, y, xy, xx]: [f64; 4], count: usize) -> LinearFit {
+        let n = count as f64;
         let slope = (xy - x * y / n) / (xx - x * x / n);
         LinearFit { slope, at_origin: y / n - slope * x / n }
     }

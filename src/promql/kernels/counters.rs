@@ -1,5 +1,7 @@
 //! Functions of the differences between samples.
 
+use std::hint::select_unpredictable;
+
 use luciola_model::Timestamp;
 use luciola_storage::Values;
 use multiversion::multiversion;
@@ -48,12 +50,18 @@ fn extrapolation(bounds: &WindowBounds, times: &[Timestamp], per: f64) -> Extrap
 
 fn change(args: &mut KernelArgs, values: Values, counter: bool, per: f64) -> bool {
     let bounds = args.bounds;
+    let adds_at_every_sample = counter && bounds.range.0 / 2 <= bounds.stride.0 && falls_often(values);
+    if adds_at_every_sample && matches!(values, Values::Integers(_)) {
+        return false;
+    }
     let Scratch { integers: falls, floats: firsts } = &mut *args.scratch;
     firsts.resize(args.out.len(), 0.0);
     gather(values, bounds.starts(), 0, firsts);
     gather(values, bounds.ends(), 1, args.out);
     args.out.iter_mut().zip(&*firsts).for_each(|(last, first)| *last -= first);
-    if counter {
+    if adds_at_every_sample && let Values::Floats(floats) = values {
+        add_frequent_falls(bounds, floats, args.out);
+    } else if counter {
         falls.clear();
         match values {
             Values::Integers(integers) => find_falls(integers.offsets, falls),
@@ -64,6 +72,27 @@ fn change(args: &mut KernelArgs, values: Values, counter: bool, per: f64) -> boo
     let extrapolation = bounds.extrapolation.get_or_init(|| extrapolation(bounds, args.times, per));
     extrapolate(bounds, extrapolation, firsts, counter, per, args.out);
     true
+}
+
+/// Judged by the first values. It only chooses the faster of two ways to one result.
+fn falls_often(values: Values) -> bool {
+    fn often<T: PartialOrd>(values: &[T]) -> bool {
+        values.windows(2).take(64).filter(|pair| pair[1] < pair[0]).count() >= 8
+    }
+    match values {
+        Values::Integers(integers) => often(integers.offsets),
+        Values::Floats(floats) => often(floats),
+    }
+}
+
+/// As `add_falls`, with no branch for the processor to guess wrong. Adding −0 changes no float.
+fn add_frequent_falls(bounds: &WindowBounds, floats: &[f64], changes: &mut [f64]) {
+    for (change, window) in changes.iter_mut().zip(bounds.windows()) {
+        *change = floats[window].windows(2).fold(*change, |change, pair| {
+            let lost = select_unpredictable(pair[1] < pair[0], pair[0].to_bits(), (-0f64).to_bits());
+            change + f64::from_bits(lost)
+        });
+    }
 }
 
 /// Appends the index of each value that is followed by a smaller one, which is a counter reset.

@@ -16,17 +16,24 @@ pub fn quantile(args: &mut KernelArgs, values: Values) -> bool {
     if !(0.0..=1.0).contains(&q) || args.bounds.longest * args.out.len() > MAX_WORK {
         return false;
     }
+    let rises = |a: &f64, b: &f64| a < b || a.to_bits() == b.to_bits();
+    let is_sorted = matches!(values, Values::Floats(floats) if floats.is_sorted_by(rises));
     for (out, window) in args.out.iter_mut().zip(args.bounds.windows()).filter(|pair| !pair.1.is_empty()) {
+        let rank = q * (window.len() - 1) as f64;
+        let between = |below: f64, above: f64| below * (1.0 - rank.fract()) + above * rank.fract();
         *out = match values {
             Values::Integers(integers) => {
-                let rank = q * (window.len() - 1) as f64;
                 let [below, above] = neighbours(
                     &integers.offsets[window],
                     integers.bits,
                     rank as usize,
                     &mut args.scratch.integers,
                 );
-                integers.value(below) * (1.0 - rank.fract()) + integers.value(above) * rank.fract()
+                between(integers.value(below), integers.value(above))
+            }
+            Values::Floats(floats) if is_sorted => {
+                let below = window.start + rank as usize;
+                between(floats[below], floats[(below + 1).min(window.end - 1)])
             }
             Values::Floats(floats) => {
                 args.scratch.floats.clear();

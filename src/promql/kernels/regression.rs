@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use luciola_model::Timestamp;
 use luciola_storage::Values;
+use multiversion::multiversion;
 
 use super::KernelArgs;
 use super::slide::slide;
+use super::totals::two_sum;
 use crate::exec::ABSENT;
 use crate::functions::LinearFit;
 
@@ -56,13 +58,26 @@ impl Sums {
     #[inline(always)]
     fn of(times: &[Timestamp], values: &[f64]) -> Sums {
         let (Some(&start), Some(&level)) = (times.first(), values.first()) else { return Sums::default() };
-        let mut sums = Sums { first: (start, level), count: times.len() as f64, ..Sums::default() };
-        for (time, value) in times[1..].iter().zip(&values[1..]) {
+        const LANES: usize = 4;
+        let terms = |time: Timestamp, value: f64| {
             let (x, y) = ((time.0 - start.0) as f64, value - level);
-            (sums.x, sums.y, sums.spread) = (sums.x + x, sums.y + y, sums.spread + y.abs());
-            (sums.xx, sums.xy) = (sums.xx + x * x, sums.xy + x * y);
+            [x, y, x * x, x * y, y.abs()]
+        };
+        let ((time_chunks, last_times), (chunks, last)) =
+            (times.as_chunks::<LANES>(), values.as_chunks::<LANES>());
+        let mut lanes = [[0.0; LANES]; 5];
+        for (times, values) in time_chunks.iter().zip(chunks) {
+            for lane in 0..LANES {
+                let terms = terms(times[lane], values[lane]);
+                (0..5).for_each(|sum| lanes[sum][lane] += terms[sum]);
+            }
         }
-        sums
+        let mut sums = lanes.map(|[a, b, c, d]| (a + c) + (b + d));
+        for (&time, &value) in last_times.iter().zip(last) {
+            sums.iter_mut().zip(terms(time, value)).for_each(|(sum, term)| *sum += term);
+        }
+        let [x, y, xx, xy, spread] = sums;
+        Sums { first: (start, level), count: times.len() as f64, x, y, xx, xy, spread }
     }
 
     #[inline(always)]
@@ -85,13 +100,13 @@ impl Sums {
 }
 
 /// `origin` takes a window's place and its first sample's. `error` gives the result's error from the slope's.
-#[inline(always)]
-fn fit_all(
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn fit_all<O: Fn(usize, usize) -> Timestamp, R: Fn(LinearFit) -> f64, E: Fn(Size, f64) -> f64>(
     args: &mut KernelArgs,
     values: Values,
-    origin: impl Fn(usize, usize) -> Timestamp,
-    result: impl Fn(LinearFit) -> f64,
-    error: impl Fn(Size, f64) -> f64,
+    origin: O,
+    result: R,
+    error: E,
 ) -> bool {
     let Values::Floats(values) = values else { return false };
     let (bounds, times) = (args.bounds, args.times);
@@ -118,11 +133,31 @@ fn fit_all(
             return fast;
         }
         refitted += range.len();
-        result(LinearFit::fit(&times[range.clone()], &values[range], origin))
+        result(refit(&times[range.clone()], &values[range], origin))
     };
     let sums = |range: Range<usize>| Sums::of(&times[range.clone()], &values[range]);
     slide(bounds, sums, Sums::merge, |window, sums| {
         args.out[window] = if sums.count < 2.0 { ABSENT } else { fit(window, sums) };
     });
     refitted <= MAX_REFITTED
+}
+
+/// `LinearFit::fit` to the bit, for values that are not all equal, with its four sums in one vector.
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn refit(times: &[Timestamp], values: &[f64], origin: Timestamp) -> LinearFit {
+    let (mut sums, mut lost) = ([0.0; 4], [0.0; 4]);
+    for (&time, &y) in times.iter().zip(values) {
+        let x = (time - origin).0 as f64 / 1000.0;
+        let terms = [x, y, x * y, x * x];
+        for lane in 0..4 {
+            let (sum, more) = two_sum(sums[lane], terms[lane]);
+            (sums[lane], lost[lane]) = (sum, lost[lane] + more);
+        }
+    }
+    let sums = std::array::from_fn(|lane| sums[lane] + lost[lane]);
+    if sums.iter().all(|sum| sum.is_finite()) {
+        LinearFit::of_sums(sums, values.len())
+    } else {
+        LinearFit::fit(times, values, origin)
+    }
 }

@@ -83,7 +83,10 @@ fn every_kernel_agrees_with_its_twin() {
         let bits = rng.u8(..32);
         let scale = Scale::new([0, 0, 3, 6][rng.usize(..4)]).unwrap();
         let offsets = offsets(rng, times.len(), bits);
-        let floats = floats(rng, times.len());
+        let mut floats = floats(rng, times.len());
+        if seed % 5 == 0 {
+            floats.sort_by(f64::total_cmp);
+        }
         let base = [0, 70_000, -40, 1 << 45][rng.usize(..4)];
         let integers = Integers { offsets: &offsets, base, scale, bits };
         let (values, plain) = match rng.bool() {

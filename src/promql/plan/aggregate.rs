@@ -13,8 +13,8 @@ use crate::exec::{Context, Input, Row, Rows, Scalar, Table, is_absent, node, ove
 use crate::functions::{check_quantile, quantile};
 use crate::syntax::{AggregateOp, Aggregation, Span};
 
-/// A quantile reads this many steps of each series at a time, which is one cache line.
-const STEPS_AT_ONCE: usize = 8;
+/// A quantile reads this many steps of each series at a time, since each series is a miss in the processor's caches.
+const STEPS_AT_ONCE: usize = 32;
 
 /// Whether a label is among those that make a group.
 pub fn groups_by(node: &Aggregation, label: &str) -> bool {
