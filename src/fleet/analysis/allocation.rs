@@ -6,13 +6,12 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use foldhash::HashMap;
-use luciola_model::{Interval, Timestamp};
-use luciola_sql::extension::{Bounds, Series};
+use luciola_model::Timestamp;
 
-use crate::inventory::{Inventory, Track};
-use crate::presence::presence;
-use crate::reader::{Fold, Need};
-use crate::readings;
+pub use super::sightings::Detail;
+use super::sightings::{Sighting, sightings};
+use crate::inventory::Inventory;
+use crate::reader::Reader;
 use crate::spans::{HANDOVER, Span, Spans};
 use crate::things::{Card, Gpu, Job, Node};
 
@@ -52,48 +51,30 @@ impl CardUse {
 
 pub type Allocation = HashMap<Card, CardUse>;
 
-/// How much to find out.
-#[derive(Clone, Copy)]
-pub enum Detail {
-    /// Only `holds`, for which no value is read.
-    Holds,
-    Blanks,
-    /// Also the `unused` stretches of at least this length.
-    Unused(Interval),
-}
-
 pub async fn allocation(inventory: &mut Inventory, detail: Detail) -> Result<Allocation> {
     let signal = inventory.signal("utilisation").await?;
-    let allocate = Allocate { detail, memory: inventory.reader.memory.clone() };
-    if !matches!(detail, Detail::Holds) {
-        return signal.fold_with(Track::card, Need::Values, allocate).await;
-    }
     let mut tracks = Vec::from_iter(signal.tracks.iter().filter_map(|track| Some((track.gpu()?, track))));
-    let mut series = Vec::from_iter(tracks.iter().map(|(_, track)| track.piece.series));
-    series.sort_unstable();
-    series.dedup();
-    let (present, memory) =
-        (presence(&inventory.reader, &signal.selected, &series).await?, allocate.memory.new_empty());
-    memory.try_grow(size_of_val(&present[..]) + present.iter().map(Spans::bytes).sum::<usize>())?;
     tracks.sort_unstable_by_key(|&(gpu, _)| &gpu.card);
+    let memory = &inventory.reader.memory;
+    let reader = Reader { memory: Arc::new(memory.new_empty()), ..inventory.reader.clone() };
+    let pieces = Vec::from_iter(tracks.iter().map(|(_, track)| track.piece));
+    let mut sightings = sightings(&reader, &signal.selected, &pieces, detail).await?.into_iter();
     let mut cards = Allocation::default();
     for of_card in tracks.chunk_by(|a, b| a.0.card == b.0.card) {
         tokio::task::consume_budget().await;
-        let (card, mut seen) = (&of_card[0].0.card, Seen::default());
-        for (gpu, Track { piece, job, .. }) in of_card {
-            let own = present[piece.series as usize].within(Span::of(piece.window));
-            seen.claims.entry(((*gpu).clone(), job.clone())).or_default().add(&own);
+        let mut seen = Seen::default();
+        for (&(gpu, track), sighting) in of_card.iter().zip(&mut sightings) {
+            seen.add(gpu, track.job.as_ref(), sighting);
         }
-        cards.extend(allocate.finish(card, seen)?.map(|used| (card.clone(), used)));
+        let used = seen.finish(detail);
+        let span_bytes: usize = used.blank.values().chain(used.unused.values()).map(Spans::bytes).sum();
+        memory.try_grow(used.holds.capacity() * size_of::<Hold>() + span_bytes)?;
+        cards.extend((!used.holds.is_empty()).then(|| (of_card[0].0.card.clone(), used)));
     }
     Ok(cards)
 }
 
-struct Allocate {
-    detail: Detail,
-    memory: Arc<MemoryReservation>,
-}
-
+/// What all series of one card say.
 #[derive(Default)]
 struct Seen {
     claims: BTreeMap<(Gpu, Option<Job>), Spans>,
@@ -101,45 +82,30 @@ struct Seen {
     used: BTreeMap<Gpu, Vec<Span>>,
 }
 
-impl Fold<Card, Track> for Allocate {
-    type Output = CardUse;
-    type State = Seen;
-
-    fn add(&self, _: &Card, track: &Track, series: &mut Series, seen: &mut Seen) -> Result<()> {
-        let Some(gpu) = track.gpu() else { return Ok(()) };
-        let present = readings::presence(series);
-        seen.claims.entry((gpu.clone(), track.job.clone())).or_default().add(&present);
-        if present.is_empty() {
-            return Ok(());
-        }
-        let blank = readings::spans(series, Bounds::above(100.0));
+impl Seen {
+    fn add(&mut self, gpu: &Gpu, job: Option<&Job>, Sighting { present, blank, used }: Sighting) {
+        self.claims.entry((gpu.clone(), job.cloned())).or_default().add(&present);
         if !blank.is_empty() {
-            seen.blank.entry(gpu.clone()).or_default().add(&blank);
+            self.blank.entry(gpu.clone()).or_default().add(&blank);
         }
-        if matches!(self.detail, Detail::Unused(_)) && track.job.is_some() {
-            seen.used
-                .entry(gpu.clone())
-                .or_default()
-                .extend(readings::spans(series, Bounds::above(0.0)).iter());
+        if job.is_some() && !used.is_empty() {
+            self.used.entry(gpu.clone()).or_default().extend(used.iter());
         }
-        Ok(())
     }
 
-    fn finish(&self, _: &Card, Seen { mut claims, blank, used }: Seen) -> Result<Option<CardUse>> {
+    fn finish(self, detail: Detail) -> CardUse {
+        let Seen { mut claims, blank, used } = self;
         claims.values_mut().for_each(|spans| *spans = std::mem::take(spans).bridged(HANDOVER));
         let mut unused = BTreeMap::new();
-        if let Detail::Unused(least) = self.detail {
+        if let Detail::Unused(least) = detail {
             let used = BTreeMap::from_iter(used.into_iter().map(|(gpu, used)| (gpu, Spans::from_iter(used))));
             for ((gpu, job), held) in &claims {
-                let (Some(job), Some(used)) = (job, used.get(gpu)) else { continue };
-                let spans = held.less(used).lasting(least);
+                let Some(job) = job else { continue };
+                let spans = held.less(used.get(gpu).unwrap_or(Spans::NONE)).lasting(least);
                 unused.extend((!spans.is_empty()).then(|| ((gpu.clone(), job.clone()), spans)));
             }
         }
-        let holds = share(claims);
-        let span_bytes: usize = blank.values().chain(unused.values()).map(Spans::bytes).sum();
-        self.memory.try_grow(holds.capacity() * size_of::<Hold>() + span_bytes)?;
-        Ok((!holds.is_empty()).then_some(CardUse { holds, blank, unused }))
+        CardUse { holds: share(claims), blank, unused }
     }
 }
 

@@ -11,6 +11,7 @@ pub mod idle;
 pub mod links;
 pub mod measures;
 pub mod outages;
+mod sightings;
 pub mod steps;
 pub mod stragglers;
 pub mod tenures;

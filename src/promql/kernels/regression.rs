@@ -8,12 +8,12 @@ use multiversion::multiversion;
 
 use super::KernelArgs;
 use super::slide::slide;
-use super::totals::two_sum;
+use super::totals::compensated_sum;
 use crate::exec::ABSENT;
 use crate::functions::LinearFit;
 
 /// Prometheus subtracts large sums from each other. Where their rounding may be more than this part of the result,
-/// only its own order of operations gives its result, and so the window is fitted again that way.
+/// only its own terms give its result, and so the window is fitted again from those.
 const MAX_ERROR: f64 = 2e-11;
 /// A kernel cannot be cancelled, so it declines a series of which it would fit more samples again than this.
 const MAX_REFITTED: usize = 1 << 22;
@@ -58,26 +58,13 @@ impl Sums {
     #[inline(always)]
     fn of(times: &[Timestamp], values: &[f64]) -> Sums {
         let (Some(&start), Some(&level)) = (times.first(), values.first()) else { return Sums::default() };
-        const LANES: usize = 4;
-        let terms = |time: Timestamp, value: f64| {
+        let mut sums = Sums { first: (start, level), count: times.len() as f64, ..Sums::default() };
+        for (time, value) in times[1..].iter().zip(&values[1..]) {
             let (x, y) = ((time.0 - start.0) as f64, value - level);
-            [x, y, x * x, x * y, y.abs()]
-        };
-        let ((time_chunks, last_times), (chunks, last)) =
-            (times.as_chunks::<LANES>(), values.as_chunks::<LANES>());
-        let mut lanes = [[0.0; LANES]; 5];
-        for (times, values) in time_chunks.iter().zip(chunks) {
-            for lane in 0..LANES {
-                let terms = terms(times[lane], values[lane]);
-                (0..5).for_each(|sum| lanes[sum][lane] += terms[sum]);
-            }
+            (sums.x, sums.y, sums.spread) = (sums.x + x, sums.y + y, sums.spread + y.abs());
+            (sums.xx, sums.xy) = (sums.xx + x * x, sums.xy + x * y);
         }
-        let mut sums = lanes.map(|[a, b, c, d]| (a + c) + (b + d));
-        for (&time, &value) in last_times.iter().zip(last) {
-            sums.iter_mut().zip(terms(time, value)).for_each(|(sum, term)| *sum += term);
-        }
-        let [x, y, xx, xy, spread] = sums;
-        Sums { first: (start, level), count: times.len() as f64, x, y, xx, xy, spread }
+        sums
     }
 
     #[inline(always)]
@@ -100,13 +87,13 @@ impl Sums {
 }
 
 /// `origin` takes a window's place and its first sample's. `error` gives the result's error from the slope's.
-#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
-fn fit_all<O: Fn(usize, usize) -> Timestamp, R: Fn(LinearFit) -> f64, E: Fn(Size, f64) -> f64>(
+#[inline(always)]
+fn fit_all(
     args: &mut KernelArgs,
     values: Values,
-    origin: O,
-    result: R,
-    error: E,
+    origin: impl Fn(usize, usize) -> Timestamp,
+    result: impl Fn(LinearFit) -> f64,
+    error: impl Fn(Size, f64) -> f64,
 ) -> bool {
     let Values::Floats(values) = values else { return false };
     let (bounds, times) = (args.bounds, args.times);
@@ -133,7 +120,7 @@ fn fit_all<O: Fn(usize, usize) -> Timestamp, R: Fn(LinearFit) -> f64, E: Fn(Size
             return fast;
         }
         refitted += range.len();
-        result(refit(&times[range.clone()], &values[range], origin))
+        result(refit(&times[range.clone()], &values[range], origin, &mut args.scratch.floats))
     };
     let sums = |range: Range<usize>| Sums::of(&times[range.clone()], &values[range]);
     slide(bounds, sums, Sums::merge, |window, sums| {
@@ -142,19 +129,20 @@ fn fit_all<O: Fn(usize, usize) -> Timestamp, R: Fn(LinearFit) -> f64, E: Fn(Size
     refitted <= MAX_REFITTED
 }
 
-/// `LinearFit::fit` to the bit, for values that are not all equal, with its four sums in one vector.
+/// `LinearFit::fit` for values that are not all equal. Compensated sums come out alike in any order, so these use lanes.
 #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
-fn refit(times: &[Timestamp], values: &[f64], origin: Timestamp) -> LinearFit {
-    let (mut sums, mut lost) = ([0.0; 4], [0.0; 4]);
-    for (&time, &y) in times.iter().zip(values) {
-        let x = (time - origin).0 as f64 / 1000.0;
-        let terms = [x, y, x * y, x * x];
-        for lane in 0..4 {
-            let (sum, more) = two_sum(sums[lane], terms[lane]);
-            (sums[lane], lost[lane]) = (sum, lost[lane] + more);
-        }
+fn refit(times: &[Timestamp], values: &[f64], origin: Timestamp, terms: &mut Vec<f64>) -> LinearFit {
+    terms.resize(3 * values.len(), 0.0);
+    let (xs, products) = terms.split_at_mut(values.len());
+    let (xys, xxs) = products.split_at_mut(values.len());
+    for ((((&time, y), x), xy), xx) in times.iter().zip(values).zip(&mut *xs).zip(&mut *xys).zip(&mut *xxs) {
+        *x = (time - origin).0 as f64 / 1000.0;
+        (*xy, *xx) = (*x * y, *x * *x);
     }
-    let sums = std::array::from_fn(|lane| sums[lane] + lost[lane]);
+    let mut sums = [0.0; 4];
+    for (sum, terms) in sums.iter_mut().zip([&*xs, values, xys, xxs]) {
+        *sum = compensated_sum(terms).value();
+    }
     if sums.iter().all(|sum| sum.is_finite()) {
         LinearFit::of_sums(sums, values.len())
     } else {

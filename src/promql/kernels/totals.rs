@@ -83,7 +83,7 @@ pub(super) fn two_sum(a: f64, b: f64) -> (f64, f64) {
 }
 
 #[inline(always)]
-fn compensated_sum(mut values: &[f64]) -> Kahan {
+pub(super) fn compensated_sum(mut values: &[f64]) -> Kahan {
     const LANES: usize = 8;
     let mut total = Kahan::default();
     let mut add = |term: f64, lost_before: f64| {
