@@ -177,7 +177,9 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let value = (rng.i64(..) >> rng.u32(10..64)) as f64 / 10f64.powi(rng.i32(1..5));
-            assert!(value.abs() >= 1e12 || written(float, value) == format!("\"{value}\""), "{value}");
+            // Between two texts that are equally near, Rust takes the higher and Go the even one.
+            let text = written(float, value).replace('"', "");
+            assert_eq!((text.parse(), text.len()), (Ok(value), value.to_string().len()), "{text}");
         }
     }
 

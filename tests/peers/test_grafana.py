@@ -18,6 +18,8 @@ CHOSEN = {"team": "language", "training_job": "llm-70b-1", "job": "luciola"}
 def recorded_series(demo):
     put_rules(demo, GPU_HEALTH.read_text())
     wait_until(lambda: have_run(demo), "the shipped rules")
+    # GPU hours are counted at whole minutes, and the rules may have first run since the last one.
+    wait_until(lambda: demo.query("training_job:gpu:measure[5m:1m]"), "a whole minute of recorded series")
 
 
 def filled(text, variables):
