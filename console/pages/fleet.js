@@ -38,22 +38,6 @@ export function fleet(visit) {
         shown.replaceWith(await noGpus(visit, /** @type {Error} */ (error).message));
     },
   });
-  const map = sqlPanel(visit, {
-    title: "Every GPU",
-    hint: "A column is a node, in the range's last 5 minutes. Drag to zoom, and click a GPU to open it.",
-    width: 7,
-    height: 200,
-    options: ["map", captions("utilisation", "power", "temperature")],
-    statement: (signal) => statements.everyGpu(tail(range, 5 * MINUTE), signal),
-    empty: "No GPU reported in the range's last 5 minutes. Choose an earlier end, and check the exporters.",
-    draw: async (rows, body, option, signal) => {
-      const reporting = new Set(rows.map(gpuName));
-      const silent = (await faulty.promise).filter((fault) => !reporting.has(gpuName(fault)));
-      const all = [...rows, ...silent.map((fault) => ({ ...fault, value: null, jobs: null }))];
-      all.forEach((/** @type {Row} */ { node }) => finder.offer(node, () => addressOf("node", { node })));
-      return everyGpu(all, body, signal, option);
-    },
-  });
   const hours = sqlPanel(visit, {
     title: "Where the hours went",
     hint: "Idle is held by a job, and unused.",
@@ -110,6 +94,22 @@ export function fleet(visit) {
     empty: "No job hung.",
     draw: (rows) =>
       table(rows, [["Job", (row) => h("span", {}, jobLink(row), spell(row))], amount("GPUs", "gpus")], 3),
+  });
+  const map = sqlPanel(visit, {
+    title: "Every GPU",
+    hint: "A column is a node, in the range's last 5 minutes. Drag to zoom, and click a GPU to open it.",
+    width: 7,
+    height: 200,
+    options: ["map", captions("utilisation", "power", "temperature")],
+    statement: (signal) => statements.everyGpu(tail(range, 5 * MINUTE), signal),
+    empty: "No GPU reported in the range's last 5 minutes. Choose an earlier end, and check the exporters.",
+    draw: async (rows, body, option, signal) => {
+      const reporting = new Set(rows.map(gpuName));
+      const silent = (await faulty.promise).filter((fault) => !reporting.has(gpuName(fault)));
+      const all = [...rows, ...silent.map((fault) => ({ ...fault, value: null, jobs: null }))];
+      all.forEach((/** @type {Row} */ { node }) => finder.offer(node, () => addressOf("node", { node })));
+      return everyGpu(all, body, signal, option);
+    },
   });
   const faults = sqlPanel(visit, {
     title: "Open faults",

@@ -9,7 +9,7 @@ use luciola_ingest::remote_read::{
     ChunkedReadResponse, LabelMatcher, Query, ReadRequest, SAMPLES, STREAMED_XOR_CHUNKS,
 };
 use luciola_ingest::{self as ingest, Encoding, Format, Limits, protobuf};
-use luciola_model::{Extra, Interval, Labels, METRIC_NAME, MatchOp, Matcher, TimeRange, Timestamp};
+use luciola_model::{Extra, Interval, Labels, METRIC_NAME, MatchOp, Matcher, TimeRange, Timestamp, crc32c};
 use luciola_tsdb::{Samples, decode_chunk};
 use prost::Message;
 
@@ -160,7 +160,7 @@ fn next_frame(body: &mut impl BufRead) -> Result<Option<ChunkedReadResponse>> {
     let mut frame = vec![];
     body.take(4 + size.context("a frame is too long")?).read_to_end(&mut frame)?;
     match frame.split_first_chunk() {
-        Some((sum, message)) if crc32c::crc32c(message) == u32::from_be_bytes(*sum) => {
+        Some((sum, message)) if crc32c(message) == u32::from_be_bytes(*sum) => {
             Ok(Some(ChunkedReadResponse::decode(message)?))
         }
         // Prometheus writes a late error into the stream as plain text.

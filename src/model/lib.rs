@@ -2,6 +2,7 @@
 //! batch. It calls no other module.
 
 mod batch;
+mod checksum;
 pub mod float;
 pub mod histogram;
 mod hosts;
@@ -17,6 +18,7 @@ pub mod varint;
 mod workspace;
 
 pub use batch::{BatchSeries, Counts, Extra, WriteBatch};
+pub use checksum::{crc32c, crc32c_append};
 pub use histogram::Histogram;
 pub use hosts::HostPattern;
 pub use labels::{Fingerprint, Labels, LabelsBuilder, LabelsList, LabelsRef, METRIC_NAME};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use luciola_collect::Config;
+use luciola_model::crc32c;
 use luciola_storage::{Blobs, Result, StorageError, Workspace};
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,7 @@ pub async fn put(workspace: &Workspace, name: &str, body: &[u8], trusted: bool) 
     if others.len() >= limit && !others.contains_key(name) {
         return Err(StorageError::Limit(format!("the workspace is at the limit of {limit} scrapers")));
     }
-    let header = serde_json::json!(Header { format: FORMAT_VERSION, trusted, crc32c: crc32c::crc32c(body) });
+    let header = serde_json::json!(Header { format: FORMAT_VERSION, trusted, crc32c: crc32c(body) });
     blobs.put(&blob, [format!("{header}\n").as_bytes(), body].concat()).await
 }
 
@@ -56,8 +57,7 @@ pub async fn load(blobs: &Blobs, name: &str) -> Result<Option<std::result::Resul
     let (stored, name) = (blobs.get(&format!("{PREFIX}{name}")).await?, name.to_owned());
     let parse = move |stored: bytes::Bytes| {
         let (header, body) = stored.split_at(memchr::memchr(b'\n', &stored).map_or(0, |end| end + 1));
-        let is_sound =
-            |header: &Header| header.format == FORMAT_VERSION && header.crc32c == crc32c::crc32c(body);
+        let is_sound = |header: &Header| header.format == FORMAT_VERSION && header.crc32c == crc32c(body);
         let header = serde_json::from_slice(header).ok().filter(is_sound);
         let header = header.ok_or("it is damaged, or a newer version wrote it: add it again")?;
         Config::posted(&name, body, header.trusted).map_err(|problem| problem.to_string())

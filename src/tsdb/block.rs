@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use luciola_model::{Labels, TimeRange, Timestamp, varint};
+use luciola_model::{Labels, TimeRange, Timestamp, crc32c, varint};
 use serde::Deserialize;
 
 use crate::{Result, Unreadable, unreadable};
@@ -84,11 +84,7 @@ fn cut_short() -> Unreadable {
 /// The bytes before the CRC-32C that ends `record`.
 fn checked(record: &[u8]) -> Result<&[u8]> {
     let (body, sum) = record.split_last_chunk().ok_or_else(cut_short)?;
-    if crc32c::crc32c(body) == u32::from_be_bytes(*sum) {
-        Ok(body)
-    } else {
-        unreadable("a checksum does not match")
-    }
+    if crc32c(body) == u32::from_be_bytes(*sum) { Ok(body) } else { unreadable("a checksum does not match") }
 }
 
 impl Contents {

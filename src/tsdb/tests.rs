@@ -1,3 +1,4 @@
+use luciola_model::crc32c;
 use luciola_model::histogram::testing::{custom, exponential};
 use luciola_testing::fuzzing::{fuzz, tagged};
 
@@ -9,7 +10,7 @@ const SYMBOLS: &[u8] = b"\0\0\0\x03\0\x01a\x01b";
 
 /// With a right checksum, which would otherwise stop nearly every input.
 fn summed(prefix: &[u8], record: &[u8]) -> Vec<u8> {
-    [prefix, record, &crc32c::crc32c(record).to_be_bytes()].concat()
+    [prefix, record, &crc32c(record).to_be_bytes()].concat()
 }
 
 fn symbols(record: &[u8]) -> Result<Symbols> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use luciola_ingest::WireHistogram;
 use luciola_ingest::protobuf::{put_bytes, put_double, put_integer};
-use luciola_model::{Histogram, is_stale, varint};
+use luciola_model::{Histogram, crc32c, is_stale, varint};
 use luciola_storage::{RawReader, RawSeries, Snapshot};
 use luciola_tsdb::chunks::{self, Chunk};
 use prost::Message;
@@ -123,7 +123,7 @@ fn put_frames(out: &mut Vec<u8>, series: &RawSeries, query_index: usize) {
         put_bytes(&mut frame, 1, &chunked_series);
         put_integer(&mut frame, 2, query_index as i64);
         varint::put(out, frame.len() as u64);
-        out.extend_from_slice(&crc32c::crc32c(&frame).to_be_bytes());
+        out.extend_from_slice(&crc32c(&frame).to_be_bytes());
         out.extend_from_slice(&frame);
     }
 }

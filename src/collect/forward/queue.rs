@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use luciola_model::crc32c;
 use parking_lot::Mutex;
 
 use crate::Counters;
@@ -80,8 +81,7 @@ impl Queue {
     /// Appends a block, which then survives a crash of the process. When the queue is full, the oldest
     /// segments are dropped.
     pub fn push(&self, block: &[u8]) -> io::Result<()> {
-        let record =
-            [&(block.len() as u32).to_le_bytes()[..], &crc32c::crc32c(block).to_le_bytes(), block].concat();
+        let record = [&(block.len() as u32).to_le_bytes()[..], &crc32c(block).to_le_bytes(), block].concat();
         let mut state = self.state.lock();
         let is_full = |length: &u64| *length >= MAX_SEGMENT_BYTES.min(self.capacity / LEAST_SEGMENTS);
         let file = match state.open.take() {
@@ -179,7 +179,7 @@ impl Queue {
         }
         let place =
             [&HEADER[..], &state.sent.segment.to_le_bytes(), &state.sent.offset.to_le_bytes()].concat();
-        let _ = self.sent_file.write_all_at(&[&place[..], &crc32c::crc32c(&place).to_le_bytes()].concat(), 0);
+        let _ = self.sent_file.write_all_at(&[&place[..], &crc32c(&place).to_le_bytes()].concat(), 0);
     }
 }
 
@@ -211,7 +211,7 @@ fn read_position(file: &File) -> Option<Position> {
     let mut bytes = [0; 28];
     file.read_exact_at(&mut bytes, 0).ok()?;
     let (&[header, segment, offset], checksum) = bytes.as_chunks::<8>() else { return None };
-    let is_sound = header == *HEADER && checksum == crc32c::crc32c(&bytes[..24]).to_le_bytes();
+    let is_sound = header == *HEADER && checksum == crc32c(&bytes[..24]).to_le_bytes();
     is_sound.then(|| Position { segment: u64::from_le_bytes(segment), offset: u64::from_le_bytes(offset) })
 }
 
@@ -224,5 +224,5 @@ fn read_record(reader: &mut impl Read, room: u64) -> io::Result<Vec<u8>> {
     }
     let mut block = vec![0; length as usize];
     reader.read_exact(&mut block)?;
-    if crc32c::crc32c(&block) == checksum { Ok(block) } else { Err(io::ErrorKind::InvalidData.into()) }
+    if crc32c(&block) == checksum { Ok(block) } else { Err(io::ErrorKind::InvalidData.into()) }
 }

@@ -90,11 +90,12 @@ pub struct Condition {
     pub errors: Vec<Xid>,
 }
 
-/// A card's cluster and name. Unlike its handle, it is the same in two inventories.
+/// A card's name and cluster. Unlike its handle, it is the same in two inventories.
 pub type CardName = (String, String);
 
 pub fn name_of(card: &Card) -> CardName {
-    (card.cluster.clone(), card.name.clone())
+    // The cluster comes second: it is mostly empty, and `memcmp` is slow on empty strings.
+    (card.name.clone(), card.cluster.clone())
 }
 
 /// Has each card that the inventory saw, and each that was gone before and has an open fault.

@@ -26,21 +26,33 @@ impl Grid {
         self.step_at(span.start)..self.step_at(span.end - Interval(1)) + 1
     }
 
-    /// Calls `visit` for each step that has valid readings, with those.
-    pub fn for_each(self, series: &mut Series, valid: Bounds, mut visit: impl FnMut(i64, &[f64])) {
-        let (least, greatest) = series.extent();
-        let (is_all_valid, mut kept) = (valid.contains(least) && valid.contains(greatest), vec![]);
-        let mut rows = series.rows.clone();
-        let ((times, values), mut step, mut length) = (series.floats(), i64::MIN, 1);
-        while !rows.is_empty() {
+    /// The steps in which the `rows` of `times` fall, each with its own rows.
+    pub fn cut(
+        self,
+        times: &[Timestamp],
+        mut rows: Range<usize>,
+    ) -> impl Iterator<Item = (i64, Range<usize>)> {
+        let (mut step, mut length) = (i64::MIN, 1);
+        std::iter::from_fn(move || {
             // Most steps follow the one before, and have as many samples. That saves a division and a search.
-            let rest = &times[rows.clone()];
-            step = if rest[0] < self.span(step + 1).end { step + 1 } else { self.step_at(rest[0]) };
+            let rest = times.get(rows.clone())?;
+            step = if *rest.first()? < self.span(step + 1).end { step + 1 } else { self.step_at(rest[0]) };
             let is_within = |row: usize| rest.get(row).is_some_and(|&time| time < self.span(step).end);
             if !is_within(length - 1) || is_within(length) {
                 length = (1..).find(|&row| !is_within(row)).unwrap_or(1);
             }
-            let mut own = &values[rows.start..rows.start + length];
+            rows.start += length;
+            Some((step, rows.start - length..rows.start))
+        })
+    }
+
+    /// Calls `visit` for each step that has valid readings, with those.
+    pub fn for_each(self, series: &mut Series, valid: Bounds, mut visit: impl FnMut(i64, &[f64])) {
+        let (least, greatest) = series.extent();
+        let (is_all_valid, mut kept) = (valid.contains(least) && valid.contains(greatest), vec![]);
+        let (rows, (times, values)) = (series.rows.clone(), series.floats());
+        for (step, rows) in self.cut(times, rows) {
+            let mut own = &values[rows];
             if !is_all_valid {
                 kept.clear();
                 kept.extend(own.iter().filter(|&&value| valid.contains(value)));
@@ -49,7 +61,6 @@ impl Grid {
             if !own.is_empty() {
                 visit(step, own);
             }
-            rows.start += length;
         }
     }
 }

@@ -9,9 +9,10 @@ use foldhash::{HashMap, HashSet};
 use luciola_model::Interval;
 
 use super::Study;
+use super::levels::{Levels, Mask, Pass, Window};
 pub use super::limits::Cause;
 use super::limits::{ALWAYS_READ, PROBES, Readings, Reason, Shape};
-use super::probes::{CPU_IDLE, Levels, Mask, Pass, Window};
+use super::probes::CPU_IDLE;
 use crate::analysis::steps::Grid;
 use crate::analysis::tenures::{Load, Tenure};
 use crate::inventory::Track;

@@ -7,10 +7,12 @@
 //! | `endings` | why it ended |
 //! | `losses` | the GPU-hours that faults, hangs, restarts, stragglers and repairs cost |
 //! | `summary` | all of that in a few lines |
-//! | `probes`, `progress` | a signal's level in each step; what training scripts report |
+//! | `probes`, `levels` | the signals that it is judged by; their level in each step |
+//! | `progress` | what training scripts report |
 
 pub mod bottlenecks;
 pub mod endings;
+mod levels;
 mod limits;
 pub mod losses;
 mod probes;

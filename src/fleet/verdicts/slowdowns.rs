@@ -9,7 +9,8 @@ use luciola_model::Interval;
 
 use super::Study;
 use super::bottlenecks::stops;
-use super::probes::{CLOCK, Levels, MEMORY, Pass, Probe, STEP_TIME, TENSOR, UTILISATION, Window};
+use super::levels::{Levels, Pass, Window};
+use super::probes::{CLOCK, MEMORY, Probe, STEP_TIME, TENSOR, UTILISATION};
 use super::progress::Progress;
 use super::suspects::{Finding, explain};
 use crate::analysis::steps::{Grid, median};

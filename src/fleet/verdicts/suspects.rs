@@ -10,6 +10,7 @@ use luciola_model::Interval;
 
 use super::Study;
 use super::bottlenecks::stops;
+use super::levels::{Pass, Window};
 use super::limits::{CONGESTED, MANY_LINK_ERRORS, PRESSED};
 use super::probes::*;
 use super::slowdowns::Slowdown;

@@ -13,6 +13,7 @@ use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use luciola_model::crc32c;
 use luciola_storage::{Blobs, StorageError};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
@@ -68,7 +69,7 @@ impl Catalog {
         let mut writer = StreamWriter::try_new(vec![], table.schema_ref())?;
         writer.write(&table)?;
         let stream = writer.into_inner()?;
-        let stored = [&MAGIC[..], &crc32c::crc32c(&stream).to_le_bytes(), &stream].concat();
+        let stored = [&MAGIC[..], &crc32c(&stream).to_le_bytes(), &stream].concat();
         self.uploads.0.put(&format!("{PREFIX}{name}"), stored).await?;
         Ok(table)
     }
@@ -99,7 +100,7 @@ impl Uploads {
         let stored = if is_valid(name) { self.0.get(&format!("{PREFIX}{name}")).await? } else { None };
         let Some(stored) = stored else { return Ok(None) };
         let parts = stored.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-        let stream = parts.filter(|(checksum, stream)| **checksum == crc32c::crc32c(stream).to_le_bytes());
+        let stream = parts.filter(|(checksum, stream)| **checksum == crc32c(stream).to_le_bytes());
         let table = stream.and_then(|(_, stream)| StreamReader::try_new(stream, None).ok()?.next()?.ok());
         let cause = "its version is unknown or its checksum is wrong; load it again".to_owned();
         Ok(Some(table.ok_or(StorageError::Damaged { object: format!("the table {name}"), cause })?))

@@ -3,6 +3,7 @@
 //! next number has fenced the log: it can take no more.
 
 use bytes::Bytes;
+use luciola_model::crc32c;
 
 use super::FOLDER;
 use crate::{Format, Result, StorageError};
@@ -35,7 +36,7 @@ pub fn parse_name(name: &str) -> Option<ObjectName<'_>> {
 pub fn wrap(kind: u8, fill: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut object = [&MAGIC[..], &Format::FIRST.0.to_le_bytes(), &[kind]].concat();
     fill(&mut object);
-    object.extend(crc32c::crc32c(&object).to_le_bytes());
+    object.extend(crc32c(&object).to_le_bytes());
     object.into()
 }
 
@@ -44,7 +45,7 @@ pub fn unwrap<'a>(name: &str, object: &'a [u8]) -> Result<(u8, &'a [u8])> {
     let split = || {
         let (checked, checksum) = object.split_last_chunk()?;
         let (version, rest) = checked.strip_prefix(MAGIC)?.split_first_chunk()?;
-        (crc32c::crc32c(checked) == u32::from_le_bytes(*checksum)).then_some((*version, rest.split_first()?))
+        (crc32c(checked) == u32::from_le_bytes(*checksum)).then_some((*version, rest.split_first()?))
     };
     let (version, (kind, body)) = split().ok_or_else(|| StorageError::damaged(name, "bad checksum"))?;
     Format(u32::from_le_bytes(version)).check(name).map(|()| (*kind, body))

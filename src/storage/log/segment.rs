@@ -5,6 +5,8 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use luciola_model::crc32c;
+
 use super::{Durable, FOLDER, Log, Record};
 use crate::objects::disk;
 use crate::{Format, Result, StorageError};
@@ -112,15 +114,15 @@ fn push_record(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
     fill(out);
     let (header, body) = out[start..].split_at_mut(HEADER);
     header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
-    header[4..8].copy_from_slice(&crc32c::crc32c(body).to_le_bytes());
-    let checksum = crc32c::crc32c(&header[..8]);
+    header[4..8].copy_from_slice(&crc32c(body).to_le_bytes());
+    let checksum = crc32c(&header[..8]);
     header[8..].copy_from_slice(&checksum.to_le_bytes());
 }
 
 /// The length and checksum of the record that a sound header announces.
 fn parse_header(bytes: &[u8]) -> Option<(usize, u32)> {
     let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
-    (word(8)? == crc32c::crc32c(&bytes[..8])).then_some((word(0)? as usize, word(4)?))
+    (word(8)? == crc32c(&bytes[..8])).then_some((word(0)? as usize, word(4)?))
 }
 
 /// Hands each record to `apply`, which returns `None` for one that it cannot read. A torn tail is
@@ -157,7 +159,7 @@ pub fn replay(path: &Path, mut apply: impl FnMut(&[u8]) -> Option<()>) -> Result
 
 fn starts_with_record(bytes: &[u8]) -> bool {
     parse_header(bytes).is_some_and(|(length, checksum)| {
-        bytes[HEADER..].get(..length).is_some_and(|body| crc32c::crc32c(body) == checksum)
+        bytes[HEADER..].get(..length).is_some_and(|body| crc32c(body) == checksum)
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use luciola_model::WorkspaceId;
+use luciola_model::{WorkspaceId, crc32c_append};
 
 use crate::catalog::Catalog;
 use crate::log::replay::Replay;
@@ -91,7 +91,7 @@ pub(crate) async fn read_checked(
         let range = start..extent.length.min(start + PIECE);
         let mut piece = vec![0; (range.end - start) as usize];
         objects.read_into(name, &[range], &mut piece).await?;
-        checksum = crc32c::crc32c_append(checksum, &piece);
+        checksum = crc32c_append(checksum, &piece);
         if let Some(copy) = &mut copy {
             copy.write(piece).await?;
         }

@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use luciola_model::crc32c;
 use parking_lot::Mutex;
 
 use crate::{Result, StorageError};
@@ -45,7 +46,7 @@ pub struct Record {
 
 impl Record {
     pub fn new(file: u128, file_size: u64, block: u64, bytes: &[u8]) -> Record {
-        Record { file, file_size, block, length: bytes.len() as u64, checksum: crc32c::crc32c(bytes).into() }
+        Record { file, file_size, block, length: bytes.len() as u64, checksum: crc32c(bytes).into() }
     }
 
     fn encode(self) -> [u8; RECORD_BYTES] {
@@ -57,7 +58,7 @@ impl Record {
             self.length,
             self.checksum,
         ];
-        let own_checksum = crc32c::crc32c(bytemuck::cast_slice(&fields)).into();
+        let own_checksum = crc32c(bytemuck::cast_slice(&fields)).into();
         bytemuck::cast(std::array::from_fn::<u64, 8, _>(|i| fields.get(i).copied().unwrap_or(own_checksum)))
     }
 
@@ -126,7 +127,7 @@ impl CacheFile {
 
     pub fn holds(&self, slot: u64, record: Record) -> bool {
         let mut bytes = vec![0; record.length as usize];
-        self.read(slot, 0, &mut bytes).is_ok() && u64::from(crc32c::crc32c(&bytes)) == record.checksum
+        self.read(slot, 0, &mut bytes).is_ok() && u64::from(crc32c(&bytes)) == record.checksum
     }
 }
 

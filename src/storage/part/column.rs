@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use luciola_model::varint;
+use luciola_model::{crc32c, varint};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
@@ -123,7 +123,7 @@ impl Column {
         }
         let levels_length = body.len();
         let (encoding, values_size) = self.encode_values(&mut body);
-        let (values_length, checksum) = (body.len() - levels_length, crc32c::crc32c(&body[levels_length..]));
+        let (values_length, checksum) = (body.len() - levels_length, crc32c(&body[levels_length..]));
         let page = Page::DataPage {
             buf: body.into(),
             num_values: self.page_rows as u32,

@@ -14,7 +14,7 @@ mod table_reader;
 mod table_writer;
 mod writer;
 
-use luciola_model::{Day, TimeRange, Timestamp};
+use luciola_model::{Day, TimeRange, Timestamp, crc32c, crc32c_append};
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::{Group, IndexCache};
@@ -140,7 +140,7 @@ impl Extent {
     }
 
     pub fn check(self, file: &str, bytes: &[u8]) -> Result<()> {
-        match crc32c::crc32c(bytes) == self.crc32c {
+        match crc32c(bytes) == self.crc32c {
             true => Ok(()),
             false => Err(StorageError::damaged(file, format_args!("bad checksum at byte {}", self.offset))),
         }
@@ -154,7 +154,7 @@ impl Extent {
 
     pub fn extend(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;
-        self.crc32c = crc32c::crc32c_append(self.crc32c, bytes);
+        self.crc32c = crc32c_append(self.crc32c, bytes);
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use luciola_model::{TimeRange, Timestamp};
+use luciola_model::{TimeRange, Timestamp, crc32c};
 use multiversion::multiversion;
 
 use super::chunk::{Chunk, ChunkTable, PageRef, Schedule, Slot, Storage};
@@ -176,7 +176,7 @@ impl PageReader {
         let start = run_start + (page.offset - run_offset) as usize;
         let place = start..start + page.length as usize;
         let bytes = &self.buffer[place.clone()];
-        if crc32c::crc32c(bytes) != page.checksum {
+        if crc32c(bytes) != page.checksum {
             return Err(damaged("bad checksum"));
         }
         let open = &mut self.open[part][column];

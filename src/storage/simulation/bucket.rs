@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use luciola_model::{Interval, Timestamp};
+use luciola_model::{Interval, Timestamp, crc32c_append};
 use object_store::memory::InMemory;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
@@ -143,7 +143,7 @@ impl ObjectStore for Link {
         {
             return Ok(PutResult { e_tag: None, version: None });
         }
-        let checksum = payload.iter().fold(0, |sum, bytes| crc32c::crc32c_append(sum, bytes));
+        let checksum = payload.iter().fold(0, |sum, bytes| crc32c_append(sum, bytes));
         let (link, location) = (self.clone(), location.clone());
         let put = async move || {
             let put = link.cloud.objects.put_opts(&location, payload.clone(), options.clone());

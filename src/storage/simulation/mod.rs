@@ -16,6 +16,7 @@ mod world;
 
 use std::ops::Range;
 
+use luciola_model::crc32c;
 use tokio::runtime::{Builder, LocalOptions};
 
 type Verdict = Result<(), String>;
@@ -66,11 +67,7 @@ fn a_seed_replays() {
             let again = std::thread::spawn(move || run(seed)).join().unwrap().trace;
             assert_eq!(trace.iter().zip(&again).find(|(a, b)| a != b), None, "seed {seed}");
             assert!(trace.len() == again.len() && trace.len() > 20 && trace != earlier, "seed {seed}");
-            println!(
-                "seed {seed}: {} events, crc {:08x}",
-                trace.len(),
-                crc32c::crc32c(trace.concat().as_bytes())
-            );
+            println!("seed {seed}: {} events, crc {:08x}", trace.len(), crc32c(trace.concat().as_bytes()));
             earlier = trace;
         }
     }
