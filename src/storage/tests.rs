@@ -102,15 +102,28 @@ fn files(folder: &Path, ending: &str) -> Vec<PathBuf> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn reads_equal_the_model_wherever_samples_lie() {
-    for seed in 0..9 {
+    compare_with_the_model([0, 3, 6], async |folder, _| open(folder).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reads_equal_the_model_in_tiny_parts() {
+    compare_with_the_model([1, 4, 7], async |folder, _| open_tiny(folder, Format::NEWEST).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reads_equal_the_model_through_an_upgrade() {
+    compare_with_the_model([2, 5, 8], open_tiny).await;
+}
+
+/// `open` is given the first format at the first start, and the newest at each restart.
+async fn compare_with_the_model(
+    seeds: [u64; 3],
+    open: impl AsyncFn(&Path, Format) -> (Store, std::sync::Arc<Workspace>),
+) {
+    for seed in seeds {
         let mut random = fastrand::Rng::with_seed(seed);
         let folder = tempfile::tempdir().unwrap();
-        let open = async |max_format| match seed % 3 {
-            0 => open(folder.path()).await,
-            1 => open_tiny(folder.path(), Format::NEWEST).await,
-            _ => open_tiny(folder.path(), max_format).await,
-        };
-        let (mut store, mut workspace) = open(Format::FIRST).await;
+        let (mut store, mut workspace) = open(folder.path(), Format::FIRST).await;
         let (mut model, mut now) = (Model::new(), Timestamp(0));
         for step in 0..30 {
             let moment = |random: &mut fastrand::Rng| Timestamp(random.i64(0..=now.0) / 30_000 * 30_000);
@@ -119,7 +132,7 @@ async fn reads_equal_the_model_wherever_samples_lie() {
                 2 => workspace.compact().await.unwrap(),
                 3 => {
                     store.abandon().await;
-                    (store, workspace) = open(Format::NEWEST).await;
+                    (store, workspace) = open(folder.path(), Format::NEWEST).await;
                 }
                 4 => {
                     let range = TimeRange::new(moment(&mut random), moment(&mut random));
@@ -138,10 +151,10 @@ async fn reads_equal_the_model_wherever_samples_lie() {
                 }
             }
             let part = TimeRange::new(Timestamp(random.i64(0..=now.0)), now - Interval::HOUR.times(2));
-            for range in [TimeRange::ALL, part] {
-                let expected = clipped(&model, |_, time| range.contains(time));
+            let of_part = clipped(&model, |_, time| part.contains(time));
+            for (range, expected) in [(TimeRange::ALL, &model), (part, &of_part)] {
                 assert!(
-                    read(&workspace, range).await.unwrap() == expected,
+                    read(&workspace, range).await.unwrap() == *expected,
                     "seed {seed}, step {step}, {range:?}"
                 );
             }
