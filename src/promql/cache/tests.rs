@@ -29,8 +29,8 @@ fn over(text: &str, first: i64, last: i64, uses_cache: bool) -> Query {
     Query { uses_cache, ..Query::new(text, evaluation) }
 }
 
-fn late_sample(rng: &mut Rng, time: Timestamp) -> WriteBatch {
-    let (mut batch, metric) = (WriteBatch::default(), ["a", "b", "c_total", "d"][rng.usize(..4)]);
+fn late_sample(metric: &str, time: Timestamp) -> WriteBatch {
+    let mut batch = WriteBatch::default();
     batch.begin_series(
         Labels::from_pairs([("__name__", metric), ("node", "1"), ("gpu", "0"), ("pod", "0")]).view(),
     );
@@ -50,11 +50,12 @@ async fn no_change_leaves_a_stale_step() {
         workspace.write(scrapes(0..now)).await.unwrap();
         workspace.flush().await.unwrap();
         for round in 0..16 {
-            let past = time_of(rng.i64(0..now)) + Interval(7);
+            let (past, metric) =
+                (time_of(rng.i64(0..now)) + Interval(7), ["a", "b", "c_total", "d"][rng.usize(..4)]);
             match rng.u8(..8) {
-                0 => workspace.write(late_sample(rng, past)).await.unwrap(),
+                0 => workspace.write(late_sample(metric, past)).await.unwrap(),
                 1 => {
-                    workspace.write(late_sample(rng, past)).await.unwrap();
+                    workspace.write(late_sample(metric, past)).await.unwrap();
                     workspace.flush().await.unwrap();
                 }
                 2 => {
@@ -89,6 +90,26 @@ async fn no_change_leaves_a_stale_step() {
         }
     }
     assert!(reused > 3000, "{reused} steps came from the cache");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn steps_in_the_head_are_kept_until_a_write_reaches_them() {
+    let (engine, folder) = (engine(), TempDir::new().unwrap());
+    let (_store, workspace) = open(&folder).await;
+    let cached_steps = async || {
+        let query = |uses_cache| over("sum(count_over_time(b[1m]))", 0, 160, uses_cache);
+        let found = ask(&engine, workspace.clone(), query(true)).await;
+        assert_alike(&ask(&engine, workspace.clone(), query(false)).await, &found, "the head");
+        found.unwrap().2
+    };
+    workspace.write(scrapes(0..120)).await.unwrap();
+    assert_eq!([cached_steps().await, cached_steps().await], [0, 41]);
+    workspace.write(scrapes(120..140)).await.unwrap();
+    assert!((30..36).contains(&cached_steps().await));
+    // Only the first of these two commits is late.
+    workspace.write(late_sample("b", time_of(40) + Interval(7))).await.unwrap();
+    workspace.write(scrapes(140..160)).await.unwrap();
+    assert!((8..12).contains(&cached_steps().await));
 }
 
 struct OneNode(Arc<Workspace>, &'static str);

@@ -48,7 +48,7 @@ struct Undo {
 
 #[derive(Clone, Copy)]
 pub(super) struct Commit {
-    number: u64,
+    pub number: u64,
     oldest_pin: Option<u64>,
 }
 

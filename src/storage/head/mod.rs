@@ -7,9 +7,11 @@ mod isolation;
 pub mod stream;
 mod stripe;
 mod writer;
+mod written;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use luciola_model::{Metadata, TimeRange};
 use parking_lot::Mutex;
@@ -18,14 +20,18 @@ pub use self::isolation::PinnedHead;
 use self::isolation::Pins;
 pub use self::stripe::Stripe;
 pub use self::writer::{HeadWriter, SeriesId};
+pub use self::written::WrittenTimes;
 
 /// Each of its mutexes guards only its own field, and no other lock is taken under one, except `committing`.
 pub struct Head {
+    /// No other head of this process has the same.
+    pub id: u64,
     /// The number of its log segment.
     pub generation: u64,
     pub metadata: Mutex<BTreeSet<Metadata>>,
     stripes: Mutex<Vec<Arc<Stripe>>>,
     totals: Mutex<Totals>,
+    written: Mutex<WrittenTimes>,
     pins: Mutex<Pins>,
     /// Held while a commit is appended, and for a moment by a read that pins the head.
     committing: Mutex<()>,
@@ -61,11 +67,14 @@ impl Totals {
 
 impl Head {
     pub fn new(generation: u64) -> Arc<Head> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Head {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             generation,
             metadata: Mutex::default(),
             stripes: Mutex::default(),
             totals: Mutex::new(Totals::EMPTY),
+            written: Mutex::default(),
             pins: Mutex::default(),
             committing: Mutex::default(),
         })
@@ -77,5 +86,9 @@ impl Head {
 
     pub fn totals(&self) -> Totals {
         *self.totals.lock()
+    }
+
+    pub fn written_times(&self) -> WrittenTimes {
+        self.written.lock().clone()
     }
 }

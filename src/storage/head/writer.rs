@@ -168,7 +168,7 @@ impl HeadWriter {
         samples: impl Iterator<Item = (SeriesId, &'a [(Timestamp, f64)], &'a [Extra])>,
     ) {
         let (_committing, commit) = self.head.begin_commit();
-        let mut samples = samples.peekable();
+        let (mut samples, mut oldest) = (samples.peekable(), Timestamp::MAX);
         while let Some(place) = samples.peek().map(|series| series.0.stripe) {
             let KnownStripe { labels, writers, in_head, .. } = &mut self.stripes[usize::from(place)];
             let stripe = in_head.get_or_insert_with(|| {
@@ -182,9 +182,12 @@ impl HeadWriter {
             while let Some((id, floats, extras)) = samples.next_if(|series| series.0.stripe == place) {
                 let writer = (&mut writers[usize::from(id.row)], &mut self.encoded);
                 stored.append(id.row.into(), floats, extras, writer, &mut self.totals);
+                let times = floats.iter().map(|sample| sample.0).chain(extras.iter().map(Extra::time));
+                oldest = times.fold(oldest, Timestamp::min);
             }
             self.totals.sample_bytes += stored.undo.memory();
         }
+        self.head.written.lock().note(commit.number, oldest);
         *self.head.totals.lock() = self.totals();
     }
 

@@ -11,6 +11,7 @@ use super::selection::Streams;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::catalog::Selectors;
+use crate::head::WrittenTimes;
 
 /// Reads by equal readers see the same series.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,8 +21,28 @@ pub struct ReaderId(WorkspaceId, Option<Vec<String>>);
 pub struct Version {
     /// Parts and tombstones, each by a hash.
     stored: BTreeMap<u128, TimeRange>,
-    /// The times that heads hold or that a retention hides. They may change at any moment.
+    /// By their ids. What another node sends of its heads is a new head each time.
+    heads: BTreeMap<u64, HeadVersion>,
+    /// The times that a retention hides, or that changed during the read.
     unsettled: Vec<TimeRange>,
+}
+
+struct HeadVersion {
+    commit: u64,
+    /// Of the series that are read.
+    range: TimeRange,
+    written: WrittenTimes,
+}
+
+impl HeadVersion {
+    /// The times at which it may hold what `other` does not.
+    fn news(&self, other: Option<&HeadVersion>) -> TimeRange {
+        let oldest = match other {
+            None => Some(Timestamp::MIN),
+            Some(other) => self.written.oldest_after(other.commit).filter(|_| self.commit > other.commit),
+        };
+        oldest.map_or(TimeRange::EMPTY, |oldest| TimeRange::new(oldest.max(self.range.min), self.range.max))
+    }
 }
 
 fn hash_of(thing: impl Hash) -> u128 {
@@ -58,31 +79,36 @@ impl Snapshot {
                 );
             }
         }
-        let mut unsettled = vec![TimeRange::new(Timestamp::MIN, self.retention.all_kept_from())];
-        for head in &whole.heads {
+        let heads = whole.heads.iter().map(|head| {
             let ranges = head.stripes().into_iter().map(|stripe| stripe.range_of(selectors));
-            unsettled.push(ranges.fold(TimeRange::EMPTY, TimeRange::union));
-        }
-        Ok(Version { stored, unsettled })
+            let range = ranges.fold(TimeRange::EMPTY, TimeRange::union);
+            (head.id, HeadVersion { commit: head.commit, range, written: head.written_times() })
+        });
+        let unsettled = vec![TimeRange::new(Timestamp::MIN, self.retention.all_kept_from())];
+        Ok(Version { stored, heads: heads.collect(), unsettled })
     }
 }
 
 impl Version {
     /// All times at which two reads may differ, where both ranges hold them.
     pub fn differences(&self, other: &Version) -> Vec<TimeRange> {
-        let pairs = [(self, other), (other, self)].into_iter();
-        let stored = pairs
-            .flat_map(|(one, other)| one.stored.iter().filter(|thing| !other.stored.contains_key(thing.0)));
-        let all = stored.map(|thing| thing.1).chain(&self.unsettled).chain(&other.unsettled);
-        all.copied().filter(|range| !range.is_empty()).collect()
+        let mut all = vec![];
+        for (one, other) in [(self, other), (other, self)] {
+            let stored = one.stored.iter().filter(|thing| !other.stored.contains_key(thing.0));
+            all.extend(stored.map(|thing| thing.1).chain(&one.unsettled));
+            all.extend(one.heads.iter().map(|(id, head)| head.news(other.heads.get(id))));
+        }
+        all.retain(|range: &TimeRange| !range.is_empty());
+        all
     }
 
     /// The version of a read that began at this one and ended at `later`.
     pub fn until(self, later: Version) -> Version {
-        Version { unsettled: self.differences(&later), stored: self.stored }
+        Version { unsettled: self.differences(&later), stored: self.stored, heads: later.heads }
     }
 
     pub fn memory(&self) -> usize {
-        64 * (self.stored.len() + self.unsettled.len())
+        let written: usize = self.heads.values().map(|head| head.written.memory()).sum();
+        written + 64 * (self.stored.len() + self.heads.len() + self.unsettled.len())
     }
 }
