@@ -153,7 +153,7 @@ mod tests {
             for (pin, counts) in &pins {
                 for (series, &count) in (0..).zip(counts) {
                     let mut samples = LooseSamples::default();
-                    stripe.samples.read().read_as_of(pin.commit, series, &mut samples);
+                    stripe.samples.read().read_as_of(pin.commit, series, Timestamp::MIN, &mut samples);
                     assert_eq!((samples.floats.len(), samples.starts.len()), (count, count));
                 }
             }

@@ -3,6 +3,7 @@
 //! A head is cut into stripes of series, each with a lock of its own for its samples. Labels need no lock,
 //! and pass from one head to the next.
 
+mod blocks;
 mod isolation;
 pub mod stream;
 mod stripe;

@@ -94,14 +94,18 @@ impl StreamReader {
         let gap = self.gap.wrapping_add(varint::unzigzag(header >> 2));
         (self.time, self.gap, self.started) =
             (self.time.wrapping_add(gap), if self.started { gap } else { 0 }, true);
-        match header & 3 {
-            kind @ (SAME | DIFFERENCE) if matches!(input, [..0x80, ..]) => {
-                // As in the writer, no branch depends on the kind.
-                self.integer = self.integer.wrapping_add(varint::unzigzag(kind * u64::from(input[0])));
-                *input = &input[kind as usize..];
-                let changed = self.scale.to_float(self.integer);
-                self.value = std::hint::select_unpredictable(kind == SAME, self.value, changed);
-            }
+        let kind = header & 3;
+        if kind <= DIFFERENCE
+            && let Some((difference, length)) = short_varint(input)
+        {
+            // As in the writer, no branch depends on the kind.
+            self.integer = self.integer.wrapping_add(varint::unzigzag(kind * difference));
+            *input = &input[kind as usize * length..];
+            let changed = self.scale.to_float(self.integer);
+            self.value = std::hint::select_unpredictable(kind == SAME, self.value, changed);
+            return Some((Timestamp(self.time), self.value));
+        }
+        match kind {
             SAME => {}
             DIFFERENCE => {
                 self.integer = self.integer.wrapping_add(varint::take_signed(input)?);
@@ -116,6 +120,17 @@ impl StreamReader {
         }
         Some((Timestamp(self.time), self.value))
     }
+}
+
+/// The varint at the front and its length, if that is at most four bytes. No branch depends on the length, which in a
+/// noisy gauge changes at random.
+#[inline(always)]
+fn short_varint(input: &[u8]) -> Option<(u64, usize)> {
+    let word = u32::from_le_bytes(*input.first_chunk()?);
+    let ends = std::num::NonZero::new(!word & 0x8080_8080)?;
+    let own = word & (ends.get() ^ (ends.get() - 1));
+    let number = (0..4).fold(0, |number, byte| number | (own >> byte) & (0x7f << (7 * byte)));
+    Some((number.into(), ends.trailing_zeros() as usize / 8 + 1))
 }
 
 const HISTOGRAM: u8 = 0;

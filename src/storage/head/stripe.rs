@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use luciola_model::{Extra, Matcher, TimeRange, Timestamp};
 use parking_lot::{Mutex, RwLock};
 
-use super::Totals;
 use super::isolation::UndoLog;
-use super::stream::{self, StreamReader, StreamWriter};
+use super::stream::{self, StreamWriter};
+use super::{Totals, blocks};
 use crate::series::LooseSamples;
 use crate::series::index::{LabelIndex, LocalId};
 use crate::series::order::SeriesOrder;
@@ -86,16 +86,9 @@ impl Samples {
         }
         let series = &mut self.series[id as usize];
         self.undo.note(id, || (series.floats.len(), self.extras.get(&id).map_or(0, Vec::len)));
-        encoded.clear();
-        // Copies can stay in registers.
         self.near = self.near.or(floats.first().map(|first| first.0));
-        let (mut stream, mut range) = (writer.or_near(self.near.unwrap_or_default()), series.range);
-        for &(time, value) in floats {
-            stream.write(encoded, time, value);
-            range.include(time);
-        }
-        (*writer, series.range) = (stream, range);
         let (length, capacity) = (series.floats.len(), series.floats.capacity());
+        blocks::write(floats, (self.near.unwrap_or_default(), length), (writer, &mut series.range), encoded);
         if length + encoded.len() > capacity {
             // Doubling would leave a quarter of the head unused.
             let wanted = (length + encoded.len()).max(length + length / 4).next_multiple_of(16);
@@ -124,20 +117,16 @@ impl Samples {
 
     /// Adds all that the series holds to `out`.
     pub fn read(&self, id: LocalId, out: &mut LooseSamples) {
-        self.read_as_of(u64::MAX, id, out);
+        self.read_as_of(u64::MAX, id, Timestamp::MIN, out);
     }
 
-    /// As `read`, without what came after a pinned commit.
-    pub fn read_as_of(&self, commit: u64, id: LocalId, out: &mut LooseSamples) {
+    /// As `read`, without what came after a pinned commit. It may leave out floats before `from`.
+    pub fn read_as_of(&self, commit: u64, id: LocalId, from: Timestamp, out: &mut LooseSamples) {
         let Some(HeadSeries { floats, .. }) = self.series.get(id as usize) else { return };
         let extras = self.extras.get(&id);
         let lengths =
             self.undo.lengths_after(commit, id).unwrap_or((floats.len(), extras.map_or(0, Vec::len)));
-        let (mut input, mut reader) =
-            (&floats[..lengths.0], StreamReader::near(self.near.unwrap_or_default()));
-        while let Some(sample) = reader.read(&mut input) {
-            out.floats.push(sample);
-        }
+        blocks::read(&floats[..lengths.0], self.near.unwrap_or_default(), from, &mut out.floats);
         if let Some(mut input) = extras.map(|extras| &extras[..lengths.1]) {
             while let Some(extra) = stream::read_extra(&mut input) {
                 out.push(extra);

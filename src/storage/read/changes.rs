@@ -88,7 +88,7 @@ async fn add_recent_samples(
         tokio::task::yield_now().await;
         for &series in chunk.iter().filter(|&&series| stripe.samples.read().range(series).overlaps(range)) {
             loose.clear();
-            stripe.samples.read().read_as_of(commit, series, &mut loose);
+            stripe.samples.read().read_as_of(commit, series, range.min, &mut loose);
             loose.settle(range);
             let labels = reader.read(&index, series).encoded();
             for floats in loose.floats.chunk_by(|a, b| a.0.day() == b.0.day()) {

@@ -67,7 +67,7 @@ impl OwnHeads {
                 (Detail::Labels, range) if !range.overlaps(request.range) => continue,
                 (Detail::Labels, range) => loose.floats.extend([(range.min, 0.0), (range.max, 0.0)]),
                 _ => {
-                    samples.read_as_of(commit, series, &mut loose);
+                    samples.read_as_of(commit, series, request.range.min, &mut loose);
                     loose.settle(request.range);
                 }
             }

@@ -165,10 +165,10 @@ impl Decoder {
                 continue;
             };
             match hidden_ranges(hidden, piece.series) {
-                [] => stripe.samples.read().read_as_of(head.commit, piece.series, &mut self.loose),
+                [] => stripe.samples.read().read_as_of(head.commit, piece.series, range.min, &mut self.loose),
                 hidden => {
                     let mut all = LooseSamples::default();
-                    stripe.samples.read().read_as_of(head.commit, piece.series, &mut all);
+                    stripe.samples.read().read_as_of(head.commit, piece.series, range.min, &mut all);
                     self.loose.add(all, |time| !hidden.iter().any(|gone| gone.contains(time)));
                 }
             }
