@@ -1,11 +1,14 @@
 """Starts Luciola and its real peers on free loopback ports, and talks to them."""
 
+import itertools
 import json
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,8 @@ NODE_COLLECTORS = (
     "conntrack cpu diskstats entropy filefd filesystem interrupts loadavg meminfo netclass netdev netstat "
     "pressure processes schedstat sockstat softnet stat time timex udp_queues uname vmstat"
 )
+# Below those that the system hands out, one of which a client or a listener on port 0 could take first.
+PORTS = itertools.cycle(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
 
 
 def required_path(variable: str) -> Path:
@@ -38,13 +43,18 @@ def wait_until(condition: Callable[[], Any], what: str, seconds: float = 90) -> 
     return result
 
 
+def free_port() -> int:
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(PORTS)))
+            return port
+
+
 class Server:
     """A process with an HTTP port, whose log lies in its folder."""
 
     def __init__(self, folder: Path, ready_path: str = "/-/ready") -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         self.folder = folder
         self.log = folder / "log"

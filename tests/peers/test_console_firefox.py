@@ -1,13 +1,12 @@
 """The console's main path in the system's Firefox, which Playwright cannot drive."""
 
-import socket
-
 import pytest
 from browser import program
 from marionette_driver import By, Wait
 from marionette_driver.errors import NoSuchElementException, StaleElementException
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
+from servers import free_port
 
 # With no name resolved, it calls nobody.
 PREFERENCES = {"network.dns.disabled": True, "network.trr.mode": 5}
@@ -19,8 +18,7 @@ SHARES_WITH_INK = """return [...document.querySelectorAll('canvas')].map(canvas 
 
 @pytest.fixture
 def firefox(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     files = {"gecko_log": str(tmp_path / "log"), "workspace": str(tmp_path)}
     browser = Marionette(bin=program("firefox-esr"), port=port, headless=True, prefs=PREFERENCES, **files)
     browser.start_session()
