@@ -99,9 +99,14 @@ impl DigestFile {
         self.read(handle, &[extent], &mut bytes).await.map(|()| bytes)
     }
 
-    async fn read_frame(&self, handle: &mut Handle, extent: Extent) -> Result<Vec<u8>> {
+    async fn read_frame<T>(
+        &self,
+        handle: &mut Handle,
+        extent: Extent,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<T> {
         let frame = self.read_one(handle, extent).await?;
-        frames::read_whole(&frame, &mut vec![]).map(<[u8]>::to_vec).ok_or_else(|| self.malformed())
+        frames::read_whole(&frame, &mut vec![]).and_then(decode).ok_or_else(|| self.malformed())
     }
 
     pub async fn footer(&self) -> Result<Arc<Footer>> {
@@ -168,6 +173,13 @@ impl DigestGroup {
         self.file.cache.objects.prefetch(&self.file.name, extents.map(Extent::range));
     }
 
+    /// The stored size of what `index` would have to read.
+    pub fn uncached_bytes(&self, is_wanted: impl Fn(&str) -> bool) -> u64 {
+        let wanted = self.directory.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.0));
+        let uncached = wanted.filter(|column| self.cached::<LabelColumn>(column.0).is_none());
+        uncached.map(|(_, column)| column.1.length).sum()
+    }
+
     /// An index with only the labels whose names pass `is_wanted`.
     pub async fn index(&self, is_wanted: impl Fn(&str) -> bool) -> Result<LabelIndex> {
         let wanted = self.directory.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.0));
@@ -175,10 +187,7 @@ impl DigestGroup {
         self.prefetch(wanted.iter().filter(|column| column.2.is_none()).map(|(_, column, _)| column.1));
         let (mut columns, handle) = (vec![], &mut Handle::default());
         for (number, (name, extent), cached) in wanted {
-            let load = async {
-                LabelColumn::decode(name, &self.file.read_frame(handle, *extent).await?)
-                    .ok_or_else(|| self.malformed())
-            };
+            let load = self.file.read_frame(handle, *extent, |bytes| LabelColumn::decode(name, bytes));
             columns.push(match cached {
                 Some(column) => column,
                 None => self.load(number, load).await?,
@@ -194,10 +203,9 @@ impl DigestGroup {
         );
         let (mut all, handle) = (vec![], &mut Handle::default());
         for (block, cached) in cached {
-            let load = async {
-                let bytes = self.file.read_frame(handle, self.extent(Section::Outlines, block)).await?;
-                Outlines::decode(&bytes, self.series_of(block).len()).ok_or_else(|| self.malformed())
-            };
+            let load = self.file.read_frame(handle, self.extent(Section::Outlines, block), |bytes| {
+                Outlines::decode(bytes, self.series_of(block).len())
+            });
             all.push(match cached {
                 Some(outlines) => outlines,
                 None => Box::pin(self.load(block, load)).await?,
@@ -227,8 +235,8 @@ impl DigestGroup {
     }
 
     pub async fn chunks(&self, block: usize, handle: &mut Handle) -> Result<ChunkBlock> {
-        let bytes = self.file.read_frame(handle, self.extent(Section::Chunks, block)).await?;
-        ChunkBlock::open(bytes).ok_or_else(|| self.malformed())
+        let extent = self.extent(Section::Chunks, block);
+        self.file.read_frame(handle, extent, |bytes| ChunkBlock::open(bytes.to_vec())).await
     }
 
     /// Fills `buffer` with the extents, one after another.

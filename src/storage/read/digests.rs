@@ -18,8 +18,9 @@ use crate::objects::Handle;
 use crate::part::chunk::ChunkTable;
 use crate::series::index::{LabelIndex, LocalId, ranges_of};
 
-/// With more matching series, the rest of a group's search is worth a task of its own.
+/// With more matching series, or more labels to read, the rest of a group's search is worth a task of its own.
 const MANY_SERIES: usize = 2048;
+const MANY_BYTES: u64 = 32 << 10;
 
 /// One group of a digest, as one read sees it.
 pub(crate) struct DigestOrigin {
@@ -108,7 +109,9 @@ impl DigestSearch {
         }
         match series.len() {
             0 => Ok(None),
-            1..MANY_SERIES => self.among(read, group, series).await,
+            1..MANY_SERIES if group.uncached_bytes(|name| self.labels.includes(name)) < MANY_BYTES => {
+                self.among(read, group, series).await
+            }
             _ => tokio::spawn(async move { self.among(read, group, series).await }).await?,
         }
     }

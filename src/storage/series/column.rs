@@ -122,6 +122,17 @@ impl Texts {
         let value = usize::from(value);
         &self.all[self.borders[value] as usize..self.borders[value + 1] as usize]
     }
+
+    /// One check for UTF-8 over all values is several times faster than one for each.
+    fn decode(values: u16, input: &mut &[u8]) -> Option<Texts> {
+        let (mut all, mut borders) = (Vec::with_capacity(input.len()), vec![0; usize::from(values) + 2]);
+        for end in &mut borders[2..] {
+            all.extend_from_slice(varint::take_bytes(input)?);
+            *end = all.len() as u32;
+        }
+        let all = String::from_utf8(all).ok()?;
+        borders.iter().all(|&border| all.is_char_boundary(border as usize)).then_some(Texts { all, borders })
+    }
 }
 
 impl LabelColumn {
@@ -249,10 +260,7 @@ impl LabelColumn {
     pub fn decode(name: &str, mut bytes: &[u8]) -> Option<LabelColumn> {
         let (mut column, input) = (LabelColumn::new(name), &mut bytes);
         let values = u16::try_from(varint::take(input)?).ok()?;
-        column.texts.all.reserve(input.len());
-        for _ in 0..values {
-            column.add_value(str::from_utf8(varint::take_bytes(input)?).ok()?);
-        }
+        column.texts = Texts::decode(values, input)?;
         let runs = u16::try_from(varint::take(input)?).ok()?;
         for numbers in [&mut column.runs.ends, &mut column.runs.values] {
             let mut number = 0i64;
@@ -265,5 +273,18 @@ impl LabelColumn {
         let is_sound =
             column.runs.ends.is_sorted() && column.runs.values.iter().all(|&value| value <= values);
         is_sound.then_some(column)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_stored_value_must_be_text_by_itself() {
+        let [first, second] = *"é".as_bytes() else { panic!() };
+        assert_eq!(LabelColumn::decode("n", &[1, 2, first, second, 0]).unwrap().text(1), "é");
+        assert!(LabelColumn::decode("n", &[2, 1, first, 1, second, 0]).is_none());
+        assert!(LabelColumn::decode("n", &[1, 1, first, 0]).is_none());
     }
 }
