@@ -57,28 +57,26 @@ struct Segment {
     file: Option<File>,
     synced_length: u64,
     has_failed_tail: bool,
-    buffer: Vec<u8>,
 }
 
 impl Segment {
     fn new(path: PathBuf) -> Segment {
-        Segment { path, file: None, synced_length: 0, has_failed_tail: false, buffer: vec![] }
+        Segment { path, file: None, synced_length: 0, has_failed_tail: false }
     }
 
     /// Appends the record that `fill` writes, and syncs it. After a failure the segment is as it
     /// was, and takes records again once the disk does.
     fn append(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
-        self.buffer.clear();
+        // Not kept for the next record: with hundreds of workspaces, the buffers would add up.
+        let mut bytes = vec![];
         if self.synced_length == 0 {
-            push_record(&mut self.buffer, |out| {
-                out.extend(MAGIC.iter().chain(&Format::FIRST.0.to_le_bytes()))
-            });
+            push_record(&mut bytes, |out| out.extend(MAGIC.iter().chain(&Format::FIRST.0.to_le_bytes())));
         }
-        push_record(&mut self.buffer, fill);
-        self.write_buffer().map_err(|error| StorageError::io("write", self.path.display(), error))
+        push_record(&mut bytes, fill);
+        self.write(&bytes).map_err(|error| StorageError::io("write", self.path.display(), error))
     }
 
-    fn write_buffer(&mut self) -> io::Result<()> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(create(&self.path)?),
@@ -87,12 +85,11 @@ impl Segment {
             file.set_len(self.synced_length)?;
             disk::sync_file(file, &self.path)?;
         }
-        let written = file
-            .write_all_at(&self.buffer, self.synced_length)
-            .and_then(|()| disk::sync_file(file, &self.path));
+        let written =
+            file.write_all_at(bytes, self.synced_length).and_then(|()| disk::sync_file(file, &self.path));
         self.has_failed_tail = written.is_err();
         match written {
-            Ok(()) => self.synced_length += self.buffer.len() as u64,
+            Ok(()) => self.synced_length += bytes.len() as u64,
             // At once, to give a full disk its room back; the next append makes sure.
             Err(_) => drop(file.set_len(self.synced_length)),
         }

@@ -26,7 +26,7 @@ const FULL_RECORD_BYTES: usize = 256 << 10;
 /// How long writes wait for a flush that has fallen behind, before they are refused.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 /// With no command for this long, the thread ends. A thread keeps memory that no other can use.
-const IDLE_TIME: Duration = Duration::from_millis(200);
+const IDLE_TIME: Duration = Duration::from_millis(20);
 /// How often an idle head's age and size are checked.
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
 
