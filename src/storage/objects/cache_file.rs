@@ -25,6 +25,8 @@ pub struct CacheFile {
     list: Option<File>,
     /// Guards the slots that hold no block. No other lock is taken under it.
     free: Mutex<FreeSlots>,
+    /// Held while a block is written. The kernel too lets one thread write to a file at a time, but has the others spin.
+    writing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ impl CacheFile {
                 blocks: lock(&folder.join(NAME))?,
                 list: Some(lock(&folder.join(LIST_NAME))?),
                 free: Mutex::default(),
+                writing: Mutex::default(),
             })
         };
         open().map_err(|error: io::Error| StorageError::io("create a cache in", folder.display(), error))
@@ -90,7 +93,7 @@ impl CacheFile {
         let folder = folder.map_or_else(std::env::temp_dir, Path::to_owned);
         let blocks = tempfile::tempfile_in(&folder)
             .map_err(|error| StorageError::io("create a cache in", folder.display(), error))?;
-        Ok(CacheFile { blocks, list: None, free: Mutex::default() })
+        Ok(CacheFile { blocks, list: None, free: Mutex::default(), writing: Mutex::default() })
     }
 
     /// What the last server left in its first `capacity` slots, each of which counts as taken. The others are cut off.
@@ -116,7 +119,9 @@ impl CacheFile {
     }
 
     pub fn write(&self, slot: u64, bytes: &[u8], record: impl FnOnce() -> Record) -> io::Result<()> {
+        let turn = self.writing.lock();
         self.blocks.write_all_at(bytes, slot * BLOCK)?;
+        drop(turn);
         let place = LIST_HEADER.len() as u64 + slot * RECORD_BYTES as u64;
         self.list.as_ref().map_or(Ok(()), |list| list.write_all_at(&record().encode(), place))
     }
