@@ -125,15 +125,18 @@ impl WriteBatch {
     /// The series that hold anything.
     #[inline]
     pub fn series(&self) -> impl Iterator<Item = BatchSeries<'_>> {
-        let all = self.series.iter().enumerate().map(|(i, start)| {
-            let next = self.series.get(i + 1);
-            BatchSeries {
-                labels: self.labels.get(i),
-                fingerprint: start.fingerprint,
-                floats: &self.floats[start.floats..next.map_or(self.floats.len(), |next| next.floats)],
-                extras: &self.extras[start.extras..next.map_or(self.extras.len(), |next| next.extras)],
-            }
-        });
+        let all = self.series.iter().enumerate().map(
+            #[inline(always)]
+            |(i, start)| {
+                let next = self.series.get(i + 1);
+                BatchSeries {
+                    labels: self.labels.get(i),
+                    fingerprint: start.fingerprint,
+                    floats: &self.floats[start.floats..next.map_or(self.floats.len(), |next| next.floats)],
+                    extras: &self.extras[start.extras..next.map_or(self.extras.len(), |next| next.extras)],
+                }
+            },
+        );
         all.filter(|series| !series.floats.is_empty() || !series.extras.is_empty())
     }
 

@@ -94,14 +94,17 @@ impl<'a> LabelsRef<'a> {
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
         let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let mut label = skip_tag_and_take(&mut rest)?;
-            let name = skip_tag_and_take(&mut label)?;
-            let value = skip_tag_and_take(&mut label)?;
-            // SAFETY: the bytes come from `split_encoded`, which checks both strings, or from
-            // `LabelsBuilder::push`, which takes them as `&str`.
-            Some(unsafe { (str::from_utf8_unchecked(name), str::from_utf8_unchecked(value)) })
-        })
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let mut label = skip_tag_and_take(&mut rest)?;
+                let name = skip_tag_and_take(&mut label)?;
+                let value = skip_tag_and_take(&mut label)?;
+                // SAFETY: the bytes come from `split_encoded`, which checks both strings, or from
+                // `LabelsBuilder::push`, which takes them as `&str`.
+                Some(unsafe { (str::from_utf8_unchecked(name), str::from_utf8_unchecked(value)) })
+            },
+        )
     }
 
     /// Each label as a set of its own.
@@ -122,6 +125,7 @@ impl<'a> LabelsRef<'a> {
     }
 
     /// The value of `name`, or "" where there is none.
+    #[inline]
     pub fn get(self, name: &str) -> &'a str {
         self.iter().find(|label| label.0 == name).map_or("", |label| label.1)
     }

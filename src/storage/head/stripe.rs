@@ -71,6 +71,7 @@ impl Stripe {
 }
 
 impl Samples {
+    #[inline]
     pub(super) fn append(
         &mut self,
         id: LocalId,
