@@ -211,6 +211,8 @@ class Soak:
         assert self.tally["writes put off by the full disk"], "the disk never filled"
         rules = [rule for group in self.server.api("rules")["groups"] for rule in group["rules"]]
         print(f"all is stored: {dict(self.tally)}; rules: {dict(Counter(rule['health'] for rule in rules))}")
+        for rule in (rule for rule in rules if rule["health"] == "err"):
+            print(f"{rule['name']} failed at its last turn: {rule['lastError']}")
 
     def run(self, minutes: float) -> None:
         self.catch_up()
