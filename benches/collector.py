@@ -9,8 +9,8 @@ import itertools
 import json
 import os
 import resource
-import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.parse
@@ -20,6 +20,10 @@ from pathlib import Path
 from typing import Any
 
 from exporters import BAD, GPUS, METRICS, Exporters
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/peers"))
+
+from servers import free_port  # type: ignore[import-not-found, unused-ignore]
 
 INTERVAL = 30
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -37,9 +41,7 @@ def wait_until(holds: Callable[[], bool], seconds: float = 600) -> None:
 
 class Process:
     def __init__(self, folder: Path, listen_flag: str, *command: str | Path) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
         self.folder, self.command = folder, [*command, f"{listen_flag}={self.address}"]
         folder.mkdir()
         self.start()

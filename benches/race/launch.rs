@@ -2,7 +2,7 @@
 //! and no result cache.
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -39,7 +39,7 @@ pub fn all(victoria_metrics: Option<&Path>, prometheus: Option<&Path>) -> Result
 
 fn start(name: &str, program: &Path, flags: &str) -> Result<Launched> {
     let program = program.canonicalize().with_context(|| format!("cannot find {}", program.display()))?;
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let address = free_address()?.to_string();
     let (server, folder) = (Server::new(name, &format!("http://{address}"))?, tempfile::tempdir()?);
     let log = folder.path().join("log");
     let mut command = Command::new(&program);
@@ -52,6 +52,12 @@ fn start(name: &str, program: &Path, flags: &str) -> Result<Launched> {
         std::thread::sleep(Duration::from_millis(100));
     }
     Ok(launched)
+}
+
+/// Its port is below those that the system hands out, which a client or a listener on port 0 could take first.
+fn free_address() -> Result<SocketAddr> {
+    let mut tried = (0..1000).map(|_| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(20_000..32_000))));
+    tried.find(|address| TcpListener::bind(address).is_ok()).context("no port is free")
 }
 
 impl Drop for Launched {
