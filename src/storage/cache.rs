@@ -90,12 +90,21 @@ impl Cache {
             return Ok(value);
         }
         let value = Arc::new(load.await?);
-        let (bytes, inner) = (value.memory() + BYTES_PER_ENTRY, &mut *self.inner.lock());
+        self.insert(owner, number, value.clone());
+        Ok(value)
+    }
+
+    /// Replaces any entry that is there.
+    pub fn insert<T: Cached>(&self, owner: Owner, number: u128, value: Arc<T>) {
+        let (key, bytes) = ((owner, TypeId::of::<T>(), number), value.memory() + BYTES_PER_ENTRY);
+        let inner = &mut *self.inner.lock();
+        if let Some(&place) = inner.places.get(&key) {
+            inner.remove(place);
+        }
         inner.make_room(&self.share, bytes);
         inner.places.insert(key, inner.entries.len());
-        inner.entries.push(Entry { key, value: value.clone(), bytes, last_use: inner.uses });
+        inner.entries.push(Entry { key, value, bytes, last_use: inner.uses });
         inner.bytes += bytes;
-        Ok(value)
     }
 
     /// Gives back memory that others have come to need.

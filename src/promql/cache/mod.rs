@@ -98,6 +98,7 @@ async fn reuse(evaluator: &mut Evaluator, entry: &Entry, is_stale: &[bool]) -> R
     if stretches.clone().count() > 2 * MOST_STRETCHES || !is_stale.contains(&false) {
         return Ok(None);
     }
+    evaluator.snapshot = evaluator.snapshot.clone().keeping_suffixes();
     let (mut assembly, mut first) = (Assembly::new(&evaluator.context), 0);
     for stretch in stretches {
         let steps = first..first + stretch.len();

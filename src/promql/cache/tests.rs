@@ -1,5 +1,6 @@
 //! Holds the cache equal to an evaluation without it, while everything that can change does.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -110,6 +111,72 @@ async fn steps_in_the_head_are_kept_until_a_write_reaches_them() {
     workspace.write(late_sample("b", time_of(40) + Interval(7))).await.unwrap();
     workspace.write(scrapes(140..160)).await.unwrap();
     assert!((8..12).contains(&cached_steps().await));
+}
+
+/// Five hours within one day, with gaps, and with a metric for each way of storing numbers.
+fn long_series(rng: &mut Rng, ticks: Range<i64>) -> WriteBatch {
+    let mut batch = WriteBatch::default();
+    for (metric, node) in ["a", "b", "c_total", "d"].into_iter().flat_map(|m| ["0", "1", "2"].map(|n| (m, n)))
+    {
+        batch.begin_series(
+            Labels::from_pairs([("__name__", metric), ("node", node), ("gpu", "0"), ("pod", "0")]).view(),
+        );
+        for tick in ticks.clone().filter(|tick| node != "0" || tick % 50 < 30) {
+            let value = match metric {
+                "a" => f64::from(rng.u8(..100)) * f64::from(node != "2"),
+                "b" => f64::from(rng.u16(..)) / 100.0,
+                "c_total" => (tick * 10_000_000_000 + rng.i64(0..999)) as f64,
+                _ => rng.f64(),
+            };
+            batch.push_float(time_of(tick) + Interval(rng.i64(0..3)), value);
+        }
+    }
+    batch
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn refreshes_at_the_end_of_long_chunks_are_right() {
+    for seed in 0..4 {
+        let (engine, folder, rng) = (engine(), TempDir::new().unwrap(), &mut Rng::with_seed(seed));
+        let (_store, workspace) = open(&folder).await;
+        workspace.write(long_series(rng, 200..1400)).await.unwrap();
+        workspace.flush().await.unwrap();
+        let mut texts = Vec::from_iter((0..12).map(|_| expression(rng, 1)));
+        texts.extend(["a", "b", "rate(c_total[1m])", "sum_over_time(d[20s])"].map(String::from));
+        for now in (1300..1440).step_by(8) {
+            let past = time_of(now - rng.i64(0..20)) + Interval(7);
+            match rng.u8(..8) {
+                0 => workspace.write(late_sample(["a", "b", "d"][rng.usize(..3)], past)).await.unwrap(),
+                1 => {
+                    let range = TimeRange::new(past, past + Interval::MINUTE);
+                    workspace.delete(&[vec![Matcher::equal("node", "1")]], range).await.unwrap();
+                }
+                2 => workspace.compact().await.unwrap(),
+                _ => {}
+            }
+            rng.shuffle(&mut texts);
+            for text in &texts {
+                let right = ask(&engine, workspace.clone(), over(text, 1200, now, false)).await;
+                let found = ask(&engine, workspace.clone(), over(text, 1200, now, true)).await;
+                assert_alike(&right, &found, &format!("seed {seed}, tick {now}: {text}"));
+            }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn later_refreshes_read_no_values_from_files() {
+    let (engine, folder) = (engine(), TempDir::new().unwrap());
+    let (_store, workspace) = open(&folder).await;
+    workspace.write(long_series(&mut Rng::with_seed(1), 200..1400)).await.unwrap();
+    workspace.flush().await.unwrap();
+    let bytes_read = async |now, uses_cache| {
+        engine.query(workspace.clone(), over("d", 1200, now, uses_cache)).await.unwrap().stats.bytes_read
+    };
+    let opened = bytes_read(1360, true).await;
+    assert_eq!([bytes_read(1368, true).await, bytes_read(1376, false).await], [opened; 2]);
+    // What is left is the clocks.
+    assert!(bytes_read(1376, true).await < opened / 2);
 }
 
 struct OneNode(Arc<Workspace>, &'static str);

@@ -56,9 +56,15 @@ fn change(args: &mut KernelArgs, values: Values, counter: bool, per: f64) -> boo
     }
     let Scratch { integers: falls, floats: firsts } = &mut *args.scratch;
     firsts.resize(args.out.len(), 0.0);
-    gather(values, bounds.starts(), 0, firsts);
-    gather(values, bounds.ends(), 1, args.out);
-    args.out.iter_mut().zip(&*firsts).for_each(|(last, first)| *last -= first);
+    if let Values::Floats(floats) = values {
+        for ((change, first), window) in args.out.iter_mut().zip(&mut *firsts).zip(bounds.windows()) {
+            (*first, *change) = (floats[window.start], floats[window.end - 1] - floats[window.start]);
+        }
+    } else {
+        gather(values, bounds.starts(), 0, firsts);
+        gather(values, bounds.ends(), 1, args.out);
+        args.out.iter_mut().zip(&*firsts).for_each(|(last, first)| *last -= first);
+    }
     if adds_at_every_sample && let Values::Floats(floats) = values {
         add_frequent_falls(bounds, floats, args.out);
     } else if counter {
@@ -127,30 +133,34 @@ fn extrapolate(
     per: f64,
     changes: &mut [f64],
 ) {
-    let windows = changes.len();
-    let covered = &extrapolation.covered[..windows];
-    let before = &extrapolation.before[..windows];
-    let after = &extrapolation.after[..windows];
-    let factors = &extrapolation.factors[..windows];
-    let firsts = &firsts[..windows];
-    // A counter is never extrapolated below zero. Most are so far from zero that a multiplication shows it,
-    // which saves a division.
-    let may_reach_zero = |i: usize, change: f64| {
-        let is_far = firsts[i] * covered[i] > 2.0 * before[i] * change;
-        !is_far & (change > 0.0) & (firsts[i] >= 0.0)
-    };
-    let mut any_may = false;
-    for (i, &change) in changes.iter().enumerate() {
-        any_may |= may_reach_zero(i, change);
-    }
-    if counter && any_may {
-        for (i, change) in changes.iter_mut().enumerate() {
-            let to_zero = before[i].min(covered[i] * (firsts[i] / *change));
-            let shortened = (covered[i] + to_zero + after[i]) / covered[i] / per;
-            *change *= if may_reach_zero(i, *change) { shortened } else { factors[i] };
+    // Few windows follow a reset, so only their runs pay for the divisions.
+    const RUN: usize = 64;
+    for (run, changes) in changes.chunks_mut(RUN).enumerate() {
+        let windows = run * RUN..run * RUN + changes.len();
+        let covered = &extrapolation.covered[windows.clone()];
+        let before = &extrapolation.before[windows.clone()];
+        let after = &extrapolation.after[windows.clone()];
+        let factors = &extrapolation.factors[windows.clone()];
+        let firsts = &firsts[windows];
+        // A counter is never extrapolated below zero. Most are so far from zero that a multiplication shows it,
+        // which saves a division.
+        let may_reach_zero = |i: usize, change: f64| {
+            let is_far = firsts[i] * covered[i] > 2.0 * before[i] * change;
+            !is_far & (change > 0.0) & (firsts[i] >= 0.0)
+        };
+        let mut any_may = false;
+        for (i, &change) in changes.iter().enumerate() {
+            any_may |= may_reach_zero(i, change);
         }
-    } else {
-        changes.iter_mut().zip(factors).for_each(|(change, factor)| *change *= factor);
+        if counter && any_may {
+            for (i, change) in changes.iter_mut().enumerate() {
+                let to_zero = before[i].min(covered[i] * (firsts[i] / *change));
+                let shortened = (covered[i] + to_zero + after[i]) / covered[i] / per;
+                *change *= if may_reach_zero(i, *change) { shortened } else { factors[i] };
+            }
+        } else {
+            changes.iter_mut().zip(factors).for_each(|(change, factor)| *change *= factor);
+        }
     }
     for (change, count) in changes.iter_mut().zip(bounds.counts()) {
         *change = if count < 2.0 { ABSENT } else { *change };

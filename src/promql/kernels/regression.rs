@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use luciola_model::Timestamp;
+use luciola_model::{Interval, Timestamp};
 use luciola_storage::Values;
 use multiversion::multiversion;
 
@@ -17,6 +17,9 @@ use crate::functions::LinearFit;
 const MAX_ERROR: f64 = 2e-11;
 /// A kernel cannot be cancelled, so it declines a series of which it would fit more samples again than this.
 const MAX_REFITTED: usize = 1 << 22;
+const LANES: usize = 4;
+/// Fewer milliseconds than this fit in its own last bits.
+const LONGEST: f64 = (1u64 << 52) as f64;
 
 pub fn deriv(args: &mut KernelArgs, values: Values) -> bool {
     let times = args.times;
@@ -59,7 +62,13 @@ impl Sums {
     fn of(times: &[Timestamp], values: &[f64]) -> Sums {
         let (Some(&start), Some(&level)) = (times.first(), values.first()) else { return Sums::default() };
         let mut sums = Sums { first: (start, level), count: times.len() as f64, ..Sums::default() };
-        for (time, value) in times[1..].iter().zip(&values[1..]) {
+        let mut done = 1;
+        if times.len() >= 4 * LANES && times[times.len() - 1] - start < Interval(LONGEST as i64) {
+            let lanes = in_lanes(times.as_chunks().0, values.as_chunks().0, sums.first);
+            [sums.x, sums.y, sums.xx, sums.xy, sums.spread] = lanes.map(|[a, b, c, d]| (a + c) + (b + d));
+            done = times.len() / LANES * LANES;
+        }
+        for (time, value) in times[done..].iter().zip(&values[done..]) {
             let (x, y) = ((time.0 - start.0) as f64, value - level);
             (sums.x, sums.y, sums.spread) = (sums.x + x, sums.y + y, sums.spread + y.abs());
             (sums.xx, sums.xy) = (sums.xx + x * x, sums.xy + x * y);
@@ -84,6 +93,26 @@ impl Sums {
             spread: self.spread + later.spread + later.count * dy.abs(),
         }
     }
+}
+
+/// The sums of `x`, `y`, `xx`, `xy` and `spread`. The compiler uses no vectors if the lanes are added up here too.
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2", "x86_64+avx2+bmi2"))]
+fn in_lanes(
+    times: &[[Timestamp; LANES]],
+    values: &[[f64; LANES]],
+    first: (Timestamp, f64),
+) -> [[f64; LANES]; 5] {
+    let [mut xs, mut ys, mut xxs, mut xys, mut spreads] = [[0.0; LANES]; 5];
+    for (times, values) in times.iter().zip(values) {
+        for lane in 0..LANES {
+            // `as f64`, for which AVX2 has no vector instruction.
+            let x = f64::from_bits(LONGEST.to_bits() | (times[lane].0 - first.0.0) as u64) - LONGEST;
+            let y = values[lane] - first.1;
+            (xs[lane], ys[lane], spreads[lane]) = (xs[lane] + x, ys[lane] + y, spreads[lane] + y.abs());
+            (xxs[lane], xys[lane]) = (xxs[lane] + x * x, xys[lane] + x * y);
+        }
+    }
+    [xs, ys, xxs, xys, spreads]
 }
 
 /// `origin` takes a window's place and its first sample's. `error` gives the result's error from the slope's.

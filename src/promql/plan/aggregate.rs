@@ -48,7 +48,7 @@ impl Planner {
         scope: Scope,
     ) -> Result<Vector> {
         use AggregateOp::{Bottomk, CountValues, LimitRatio, Limitk, Quantile, Topk};
-        let need = if node.without { NeededLabels::All } else { NeededLabels::only(&node.grouping) };
+        let need = NeededLabels::for_groups(node);
         let parameter = match (&node.parameter, node.op) {
             (Some(label), CountValues) => return self.count_values(node, label, scope.needing(need)).await,
             (Some(parameter), _) => {

@@ -1,4 +1,4 @@
-//! The footers and series tables of parts, by way of the cache. Samples are never cached in memory.
+//! The footers and series tables of parts, by way of the cache.
 
 use std::sync::Arc;
 

@@ -10,6 +10,7 @@ mod delta;
 pub mod frames;
 pub mod pages;
 pub mod planes;
+pub mod suffixes;
 mod table_reader;
 mod table_writer;
 mod writer;

@@ -4,12 +4,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use luciola_model::{TimeRange, Timestamp, crc32c};
 use multiversion::multiversion;
 
 use super::chunk::{Chunk, ChunkTable, PageRef, Schedule, Slot, Storage};
 use super::column::Codec;
 use super::planes::Planes;
+use super::suffixes::{Place, Suffixes};
 use super::{File, Part, delta, frames};
 use crate::objects::{Handle, Objects};
 use crate::series::{grown, offsets_to_floats, wide_to_floats, within};
@@ -41,6 +43,7 @@ pub struct PageReader {
     open: Vec<[OpenPage; 5]>,
     scratch: Vec<u8>,
     offsets: Vec<u32>,
+    pub suffixes: Option<Suffixes>,
     pub bytes_read: u64,
     /// Set when pages had to come from a bucket: how many bytes are worth announcing next.
     pub read_ahead: Option<usize>,
@@ -71,15 +74,18 @@ impl PageReader {
             open,
             scratch,
             offsets,
+            suffixes: None,
             bytes_read: 0,
             read_ahead: None,
         }
     }
 
     /// Notes the chunk's pages for the next `fetch`.
-    pub fn want(&mut self, ChunkRef { part, table, chunk }: ChunkRef, with_values: bool) {
+    pub fn want(&mut self, wanted @ ChunkRef { part, table, chunk }: ChunkRef, with_values: bool) {
+        let is_held = self.suffix_of(wanted).is_some_and(|(suffixes, place)| suffixes.hold(place));
         let clock = chunk.has_clock_page().then_some((File::Clocks, chunk.clock));
-        let values = (with_values && chunk.has_value_page()).then_some((File::Samples, chunk.values));
+        let values =
+            (with_values && !is_held && chunk.has_value_page()).then_some((File::Samples, chunk.values));
         for (file, slot) in clock.into_iter().chain(values) {
             let page = table.page(slot);
             let entry = (part, file, page.offset..page.offset + u64::from(page.length));
@@ -88,6 +94,12 @@ impl PageReader {
                 self.wanted.push(entry);
             }
         }
+    }
+
+    #[inline]
+    fn suffix_of(&mut self, ChunkRef { part, table, chunk }: ChunkRef) -> Option<(&mut Suffixes, Place)> {
+        let suffixes = self.suffixes.as_mut()?;
+        suffixes.place_of(part, table, chunk).map(|place| (suffixes, place))
     }
 
     pub fn wanted_bytes(&self) -> usize {
@@ -242,6 +254,44 @@ impl PageReader {
 
     /// Fills `out` with `shift` plus the offsets of a narrow or constant chunk, from its `first` on.
     pub fn offsets(&mut self, chunk: ChunkRef, first: usize, shift: u32, out: &mut [u32]) -> Result<()> {
+        if self.by_suffix(chunk, first, out, |pages, all| pages.stored_offsets(chunk, first, 0, all))? {
+            out.iter_mut().for_each(|offset| *offset = offset.wrapping_add(shift));
+            return Ok(());
+        }
+        self.stored_offsets(chunk, first, shift, out)
+    }
+
+    /// Fills `out` with the values of a chunk of numbers, from its `first` on.
+    pub fn floats(&mut self, chunk: ChunkRef, first: usize, out: &mut [f64]) -> Result<()> {
+        // A narrow chunk's suffix is always kept as offsets.
+        if chunk.chunk.storage != Storage::Narrow
+            && self.by_suffix(chunk, first, out, |pages, all| pages.stored_floats(chunk, first, all))?
+        {
+            return Ok(());
+        }
+        self.stored_floats(chunk, first, out)
+    }
+
+    /// Fills `out` from the chunk's suffix, which `decode` makes if it is not held. False if it is to have none.
+    #[inline]
+    fn by_suffix<T: Pod>(
+        &mut self,
+        chunk: ChunkRef,
+        first: usize,
+        out: &mut [T],
+        decode: impl FnOnce(&mut PageReader, &mut [T]) -> Result<()>,
+    ) -> Result<bool> {
+        let Some((suffixes, place)) = self.suffix_of(chunk) else { return Ok(false) };
+        if !suffixes.read(place, first, out) {
+            let mut all = vec![T::zeroed(); chunk.chunk.count as usize - first];
+            decode(self, &mut all)?;
+            out.copy_from_slice(&all[..out.len()]);
+            self.suffixes.iter().for_each(|suffixes| suffixes.keep(place, first, &all));
+        }
+        Ok(true)
+    }
+
+    fn stored_offsets(&mut self, chunk: ChunkRef, first: usize, shift: u32, out: &mut [u32]) -> Result<()> {
         let Chunk { values, packing, storage, .. } = *chunk.chunk;
         if storage == Storage::Constant {
             out.fill(shift);
@@ -252,8 +302,7 @@ impl PageReader {
         Ok(())
     }
 
-    /// Fills `out` with the values of a chunk of numbers, from its `first` on.
-    pub fn floats(&mut self, chunk: ChunkRef, first: usize, out: &mut [f64]) -> Result<()> {
+    fn stored_floats(&mut self, chunk: ChunkRef, first: usize, out: &mut [f64]) -> Result<()> {
         let Chunk { values, packing, storage, .. } = *chunk.chunk;
         let at = values.at as usize + first;
         match storage {

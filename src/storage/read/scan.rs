@@ -15,6 +15,7 @@ use crate::Result;
 use crate::head::stream::decode_exemplar;
 use crate::part::chunk::{Schedule, Storage, Stream};
 use crate::part::pages::{ChunkRef, PageReader};
+use crate::part::suffixes::Suffixes;
 use crate::series::decimal::Scale;
 use crate::series::{LooseSamples, Packing, SeriesData, grown};
 
@@ -63,7 +64,10 @@ struct ClockPlace {
 
 impl Scan {
     pub fn new(selection: Arc<Selection>, order: impl IntoIterator<Item = u32>) -> Scan {
-        let pages = PageReader::new(selection.parts.clone());
+        let mut pages = PageReader::new(selection.parts.clone());
+        let parts = selection.parts.iter().map(|part| &*part.1);
+        pages.suffixes =
+            selection.suffix_cache.clone().map(|cache| Suffixes::new(cache, parts, selection.range.min));
         let decoder = Decoder {
             pages,
             reads_floats: true,
@@ -128,6 +132,7 @@ impl Scan {
             self.announced = first..self.want(first, ANNOUNCED_SERIES, bytes).await?;
             self.decoder.pages.announce();
         }
+        self.decoder.pages.suffixes.iter_mut().for_each(Suffixes::release);
         self.fetched = self.want(self.position, FETCH_SERIES, FETCH_BYTES).await?;
         self.decoder.pages.fetch().await
     }

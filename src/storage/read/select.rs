@@ -75,7 +75,8 @@ impl Snapshot {
         self.find_until(Search { streams, labels, ..Search::new(selectors, range) }, add).await?;
         outcome?;
         let kept = self.members().map(|member| member.kept(range)).fold(self.kept(range), TimeRange::union);
-        let selection = all.selection.finish(kept, streams);
+        let mut selection = all.selection.finish(kept, streams);
+        selection.suffix_cache = (self.keeps_suffixes && self.others.is_empty()).then(|| self.cache.clone());
         Ok((all.labels, selection.capped(self.sample_cap.clone())))
     }
 

@@ -10,8 +10,8 @@ use super::digests::DigestOrigin;
 use super::limits::SampleCap;
 use crate::head::{PinnedHead, Stripe};
 use crate::objects::Objects;
-use crate::part::Part;
 use crate::part::chunk::{Chunk, ChunkTable, Stream};
+use crate::part::{IndexCache, Part};
 use crate::series::index::LocalId;
 
 /// What a read wants of each series.
@@ -123,6 +123,8 @@ pub struct Selection {
     pub(super) starts: Vec<usize>,
     weights: Vec<u64>,
     pub(crate) sample_cap: Option<Arc<SampleCap>>,
+    /// Set where scans keep the suffixes of chunks.
+    pub(crate) suffix_cache: Option<Arc<IndexCache>>,
 }
 
 #[derive(Default)]
@@ -186,7 +188,19 @@ impl SelectionBuilder {
         });
         let part_numbers = part_numbers.collect();
         let SelectionBuilder { origins, weights, .. } = self;
-        Selection { range, streams, origins, parts, part_numbers, pieces, starts, weights, sample_cap: None }
+        let (sample_cap, suffix_cache) = (None, None);
+        Selection {
+            range,
+            streams,
+            origins,
+            parts,
+            part_numbers,
+            pieces,
+            starts,
+            weights,
+            sample_cap,
+            suffix_cache,
+        }
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Snapshot {
     /// If set, searches leave out the series of parts that fail this test.
     pub(crate) subset: Option<Arc<Subset>>,
     pub(crate) uses_digests: bool,
+    pub(crate) keeps_suffixes: bool,
     /// `None` where reads see this node's heads alone, and do not count as the workspace's usage.
     pub(crate) remote: Option<RemoteHeads>,
     /// The most that a read may hold in labels, where neither a memory pool nor `meter` counts them.
@@ -69,6 +70,7 @@ impl Snapshot {
             shard: None,
             subset: None,
             uses_digests: true,
+            keeps_suffixes: false,
             remote: None,
             label_bytes: state.config.read_bytes,
             meter: None,
@@ -94,6 +96,11 @@ impl Snapshot {
     /// For a reader that needs a series' times day by day. A digest knows only the first and last of its month.
     pub fn without_digests(self) -> Snapshot {
         self.with_each(|member| member.uses_digests = false)
+    }
+
+    /// For a read of the last few minutes that will soon be made again. What it takes of long chunks is then cached.
+    pub fn keeping_suffixes(self) -> Snapshot {
+        Snapshot { keeps_suffixes: true, ..self }
     }
 
     /// Of several workspaces, the first one's.

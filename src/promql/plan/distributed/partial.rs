@@ -57,7 +57,7 @@ impl Planner {
     pub(super) async fn partial(&mut self, expr: &Expr, scope: Scope) -> Result<(Partial, Budget)> {
         let (input, (series, budget)) = match (&expr.kind, form_of(expr)) {
             (ExprKind::Aggregation(node), Some((Form::Groups(_), _))) => {
-                let need = if node.without { NeededLabels::All } else { NeededLabels::only(&node.grouping) };
+                let need = NeededLabels::for_groups(node);
                 let input = self.vector(&node.expr, scope.needing(need)).await?;
                 let groups = self.groups(node, &input).await?;
                 (input, groups)
